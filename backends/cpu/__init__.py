@@ -1,0 +1,1 @@
+"""Schedules as native code: generated LLVM, threads and the code cache."""

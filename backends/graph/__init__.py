@@ -1,0 +1,1 @@
+"""Functions of `xp` as graphs: recorded, differentiated, replayed and scheduled."""
