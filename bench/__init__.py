@@ -1,0 +1,1 @@
+"""The `mlpcore` command: benchmarks, the device list and the demo."""

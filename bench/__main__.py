@@ -1,0 +1,3 @@
+from mlpcore.bench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,80 @@
+"""A contender is timed only after its answers have passed these checks."""
+
+from typing import Any
+
+import numpy as np
+
+from mlpcore.bench import reference
+from mlpcore.bench.job import Job
+from mlpcore.bench.problem import Array, Problem, Weights
+
+# Relative to the largest output. float32 rounding stays well below it, and tf32 does not.
+TOLERANCE = 1e-4
+SAMPLED_ROWS = 256
+EPOCHS_TO_LEARN = 5
+
+
+class WrongAnswer(Exception):
+    """A contender disagrees with the float64 reference."""
+
+
+def check(problem: Problem, job: Job, first_output: Any) -> None:
+    """Check a job that has run once and returned `first_output`."""
+    if problem.case.mode == "inference":
+        _check_inference(problem, job.to_numpy(first_output))
+        return
+    if problem.case.mode == "steps":
+        _check_last_row(problem, job.weights(), job.to_numpy(first_output))
+    _check_learning(problem, job)
+
+
+def _check_inference(problem: Problem, output: Array) -> None:
+    shape = (len(problem.x), problem.workload.widths[-1])
+    if output.shape != shape or output.dtype != np.float32:
+        raise WrongAnswer(f"the output is {output.dtype} {output.shape}, not float32 {shape}")
+    if not np.isfinite(output).all():
+        raise WrongAnswer("the output is not finite")
+    rows = _spread_rows(problem)
+    _compare(output[rows], reference.forward(problem.layers, problem.weights, problem.x[rows]))
+
+
+def _check_last_row(problem: Problem, weights: Weights, output: Array) -> None:
+    """The call after a step must see that step's weights."""
+    expected = reference.forward(problem.layers, weights, problem.batches[-1][2])
+    # scikit-learn gives log-probabilities, which are the logits less a constant.
+    _compare(output - output.mean() + expected.mean(), expected)
+
+
+def _check_learning(problem: Problem, job: Job) -> None:
+    rows = _spread_rows(problem)
+
+    def loss(weights: Weights) -> float:
+        logits = reference.forward(problem.layers, weights, problem.x[rows], training=True)
+        return reference.cross_entropy(logits, problem.labels[rows])
+
+    before = loss(problem.weights)
+    for _ in range(EPOCHS_TO_LEARN):
+        weights = job.weights()
+        if not all(np.isfinite(value).all() for value in weights.values()):
+            raise WrongAnswer("training made the weights not finite")
+        after = loss(weights)
+        if after < before:
+            break
+        job.run(1)
+    else:
+        raise WrongAnswer(f"the loss did not fall: {before:.4g} before, {after:.4g} after")
+    for key, start in problem.weights.items():
+        # A bias in front of a BatchNorm has no gradient.
+        if not key.endswith("bias") and np.array_equal(weights[key], start):
+            raise WrongAnswer(f"training left {key} unchanged")
+
+
+def _spread_rows(problem: Problem) -> Array:
+    count = len(problem.x)
+    return np.linspace(0, count - 1, min(count, SAMPLED_ROWS)).astype(np.intp)
+
+
+def _compare(output: Array, expected: Array) -> None:
+    error = np.abs(output - expected).max() / max(1.0, np.abs(expected).max())
+    if not error <= TOLERANCE:
+        raise WrongAnswer(f"the output is off by {error:.1e}, and {TOLERANCE:.0e} is allowed")

@@ -1,0 +1,162 @@
+"""JAX: `jit` for a call or a step, `lax.scan` for an epoch, with donated buffers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlpcore.bench.hardware import Hardware
+from mlpcore.bench.job import Job, Run, repeated_calls, single_steps
+from mlpcore.bench.problem import LEARNING_RATE, NORM_EPSILON, Array, Layer, Problem, Weights
+
+Tree = dict[str, Any]
+
+# We wait for every result, so handing the work to another thread would only add latency.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "identity": lambda z: z,
+    "relu": jax.nn.relu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "elu": jax.nn.elu,
+    "selu": jax.nn.selu,
+    # jax.nn.gelu's exact form goes through erfc, which is slower.
+    "gelu": lambda z: 0.5 * z * (1 + jax.lax.erf(z * 0.5**0.5)),
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+    "mish": jax.nn.mish,
+    "softplus": jax.nn.softplus,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+    "sin": jnp.sin,
+    "softmax": jax.nn.softmax,
+    "log_softmax": jax.nn.log_softmax,
+}
+
+
+class _State(NamedTuple):
+    parameters: Tree
+    statistics: Tree
+    means: Tree
+    squares: Tree
+    step: Any
+
+
+def prepare(problem: Problem, hardware: Hardware) -> Job:
+    jax.config.update("jax_default_matmul_precision", "highest" if hardware.is_gpu else None)
+    device = jax.devices("gpu")[hardware.card] if hardware.is_gpu else jax.devices("cpu")[0]
+    jax.config.update("jax_default_device", device)
+    network = _Network(problem, hardware.is_gpu)
+    run = {"inference": network.inference, "training": network.training, "steps": network.steps}
+    return Job(run[problem.case.mode](), network.weights, units=problem.case.steps)
+
+
+class _Network:
+    def __init__(self, problem: Problem, on_gpu: bool) -> None:
+        self.problem, self.on_gpu = problem, on_gpu
+        # Matrices are kept as (in, out), as JAX's own libraries keep them.
+        given = {key: jnp.array(value.T) for key, value in problem.weights.items()}
+        statistics = {key: given.pop(key) for key in list(given) if "running" in key}
+        means, squares = (jax.tree.map(jnp.zeros_like, given) for _ in range(2))
+        self.state = _State(given, statistics, means, squares, jnp.zeros((), jnp.float32))
+
+    def weights(self) -> Weights:
+        state = self.state.parameters | self.state.statistics
+        return {key: np.array(value).T for key, value in state.items()}
+
+    def inference(self) -> Run:
+        # Captured weights are constants: XLA folds them, and a call has one argument to check.
+        weights = self.state.parameters | self.state.statistics
+        forward = jax.jit(lambda x: _forward(self.problem.layers, weights, x, False)[0])
+        call = forward if self.on_gpu else lambda x: np.asarray(forward(x))
+        return repeated_calls(call, self._put(self.problem.x), jax.block_until_ready)
+
+    def training(self) -> Run:
+        layers, case = self.problem.layers, self.problem.case
+
+        def epoch(state: _State, x: Any, labels: Any, order: Any) -> Any:
+            return jax.lax.scan(
+                lambda s, rows: _step(layers, s, x[rows], labels[rows]), state, order
+            )
+
+        compiled = jax.jit(epoch, donate_argnums=0)
+        x, labels = jnp.asarray(self.problem.x), jnp.asarray(self.problem.labels)
+        rng = np.random.default_rng(0)
+        shuffle_on_card = jax.jit(lambda seed: jax.random.permutation(jax.random.key(seed), len(x)))
+
+        def run(epochs: int) -> None:
+            for _ in range(epochs):
+                # On the CPU, NumPy shuffles much faster than JAX does.
+                if self.on_gpu:
+                    order = shuffle_on_card(int(rng.integers(2**31)))
+                else:
+                    order = rng.permutation(len(x)).astype(np.int32)
+                self.state, _ = compiled(self.state, x, labels, order.reshape(-1, case.rows))
+            jax.block_until_ready(self.state)
+
+        return run
+
+    def steps(self) -> Run:
+        layers = self.problem.layers
+        update = jax.jit(partial(_step, layers), donate_argnums=0)
+        forward = jax.jit(lambda p, statistics, x: _forward(layers, p | statistics, x, False)[0])
+
+        def step(x: Any, labels: Any) -> None:
+            self.state, _ = update(self.state, x, labels)
+
+        def call(row: Any) -> Any:
+            output = forward(self.state.parameters, self.state.statistics, row)
+            return output if self.on_gpu else np.asarray(output)
+
+        batches = [[self._put(array) for array in batch] for batch in self.problem.batches]
+        return single_steps(step, call, batches, jax.block_until_ready)
+
+    def _put(self, array: Array) -> Any:
+        return jnp.asarray(array) if self.on_gpu else array
+
+
+def _forward(layers: Sequence[Layer], weights: Tree, h: Any, training: bool) -> tuple[Any, Tree]:
+    """The output, and in training the batch's statistics."""
+    seen: Tree = {}
+    for layer in layers:
+        if layer.kind in _ACTIVATIONS:
+            h = _ACTIVATIONS[layer.kind](h)
+            continue
+        weight, bias = weights[layer.key("weight")], weights.get(layer.key("bias"))
+        if layer.kind == "linear":
+            h = h @ weight + bias
+        elif layer.kind == "rms":
+            h = h * jax.lax.rsqrt(jnp.mean(h * h, axis=1, keepdims=True) + NORM_EPSILON) * weight
+        elif layer.kind == "layer":
+            h = jax.nn.standardize(h, axis=1, epsilon=NORM_EPSILON) * weight + bias
+        else:
+            keys = layer.key("running_mean"), layer.key("running_var")
+            if training:
+                seen |= dict(zip(keys, (h.mean(axis=0), h.var(axis=0)), strict=True))
+            mean, variance = (seen[key] if training else weights[key] for key in keys)
+            h = (h - mean) * (jax.lax.rsqrt(variance + NORM_EPSILON) * weight) + bias
+    return h, seen
+
+
+def _step(layers: Sequence[Layer], state: _State, x: Any, labels: Any) -> tuple[_State, Any]:
+    def loss_of(parameters: Tree) -> tuple[Any, Tree]:
+        logits, seen = _forward(layers, parameters, x, True)
+        chosen = jax.nn.one_hot(labels, logits.shape[1]) * jax.nn.log_softmax(logits)
+        return -chosen.sum() / len(labels), seen
+
+    (loss, seen), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+    count = state.step + 1
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state.means, gradients)
+    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state.squares, gradients)
+    rate, unbias = LEARNING_RATE / (1 - 0.9**count), 1 / (1 - 0.999**count)
+    parameters = jax.tree.map(
+        lambda p, m, v: p - rate * m / (jnp.sqrt(v * unbias) + 1e-8),
+        state.parameters,
+        means,
+        squares,
+    )
+    statistics = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, state.statistics, seen)
+    return _State(parameters, statistics, means, squares, count), loss

@@ -1,0 +1,73 @@
+"""ONNX Runtime, given the fused operators and every graph optimisation."""
+
+from typing import Any
+
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from mlpcore.bench.hardware import Hardware
+from mlpcore.bench.job import Job, repeated_calls
+from mlpcore.bench.problem import NORM_EPSILON, Layer, Problem
+
+_NORM = {"epsilon": NORM_EPSILON}
+# Layer kind -> operator, its weights in order, its attributes.
+_OPERATORS: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
+    "linear": ("Gemm", ("weight", "bias"), {"transB": 1}),
+    "batch": ("BatchNormalization", ("weight", "bias", "running_mean", "running_var"), _NORM),
+    "layer": ("LayerNormalization", ("weight", "bias"), _NORM),
+    "rms": ("RMSNormalization", ("weight",), _NORM),
+    "identity": ("Identity", (), {}),
+    "relu": ("Relu", (), {}),
+    "leaky_relu": ("LeakyRelu", (), {"alpha": 0.01}),
+    "elu": ("Elu", (), {}),
+    "selu": ("Selu", (), {}),
+    "gelu": ("Gelu", (), {}),
+    "gelu_tanh": ("Gelu", (), {"approximate": "tanh"}),
+    "mish": ("Mish", (), {}),
+    "softplus": ("Softplus", (), {}),
+    "sigmoid": ("Sigmoid", (), {}),
+    "tanh": ("Tanh", (), {}),
+    "sin": ("Sin", (), {}),
+    "softmax": ("Softmax", (), {}),
+    "log_softmax": ("LogSoftmax", (), {}),
+}
+
+
+def prepare(problem: Problem, hardware: Hardware, one_thread: bool = False) -> Job:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = 1 if one_thread else hardware.threads
+    session = onnxruntime.InferenceSession(
+        _model(problem).SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    outputs = [session.get_outputs()[0].name]
+    return Job(repeated_calls(lambda x: session.run(outputs, {"h0": x})[0], problem.x))
+
+
+def _model(problem: Problem) -> Any:
+    rows, widths = problem.case.rows, problem.workload.widths
+    last = f"h{len(problem.layers)}"
+    graph = helper.make_graph(
+        [node for layer in problem.layers for node in _nodes(layer)],
+        problem.workload.name,
+        [helper.make_tensor_value_info("h0", TensorProto.FLOAT, [rows, widths[0]])],
+        [helper.make_tensor_value_info(last, TensorProto.FLOAT, [rows, widths[-1]])],
+        [numpy_helper.from_array(value, key) for key, value in problem.weights.items()],
+    )
+    # The oldest formats that have the operators, so that older runtimes read them too.
+    opsets = [helper.make_opsetid("", 23 if problem.workload.norm == "rms" else 20)]
+    return helper.make_model(
+        graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets)
+    )
+
+
+def _nodes(layer: Layer) -> list[Any]:
+    source, result = f"h{layer.position}", f"h{layer.position + 1}"
+    if layer.kind == "silu":  # The runtime fuses this pair itself.
+        gate = layer.key("gate")
+        return [
+            helper.make_node("Sigmoid", [source], [gate]),
+            helper.make_node("Mul", [source, gate], [result]),
+        ]
+    operator, weights, attributes = _OPERATORS[layer.kind]
+    return [helper.make_node(operator, [source, *map(layer.key, weights)], [result], **attributes)]

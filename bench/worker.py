@@ -1,0 +1,75 @@
+"""The process in which one contender lives. It answers one line of JSON to each that it reads."""
+
+import json
+import os
+import signal
+import sys
+import time
+from importlib import import_module
+from typing import Any
+
+from mlpcore.bench import timing
+from mlpcore.bench.checks import WrongAnswer, check
+from mlpcore.bench.contenders import Contender
+from mlpcore.bench.hardware import Hardware
+from mlpcore.bench.job import Job, Unsupported
+from mlpcore.bench.problem import Problem
+from mlpcore.bench.workloads import Case, Workload
+
+
+class Worker:
+    """Its methods are the requests, in the order in which they come."""
+
+    job: Job
+
+    def load(self, contender: dict[str, Any], hardware: dict[str, Any]) -> str:
+        """Import the library and return its version."""
+        self.contender, self.hardware = Contender(**contender), Hardware(**hardware)
+        self.module = import_module(f"mlpcore.bench.contenders.{self.contender.module}")
+        return str(import_module(self.contender.packages[0]).__version__)
+
+    def prepare(self, case: dict[str, Any], sample_seconds: float) -> float | None:
+        """Build, check and calibrate. Return the time to the first answer; None if unsupported."""
+        workload = Workload(**case.pop("workload"))
+        problem = Problem(Case(workload, **case))
+        if not self.contender.is_limit:
+            problem.draw()
+        self.job = Job(lambda count: None)  # Frees the last case's memory.
+        start = time.perf_counter()
+        try:
+            self.job = self.module.prepare(problem, self.hardware, **self.contender.options)
+        except Unsupported:
+            return None
+        output = self.job.run(1)
+        first_call = time.perf_counter() - start
+        if not self.contender.is_limit:
+            check(problem, self.job, output)
+            timing.settle()  # The check's own BLAS threads would skew the calibration.
+        self.count = timing.calibrate(self.job.run, sample_seconds)
+        return first_call
+
+    def sample(self) -> float:
+        """Seconds per call or step; for a limit, per operation or byte."""
+        return timing.sample(self.job.run, self.count) / self.job.units
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends us.
+    # Libraries print, also from native code, so the replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    worker = Worker()
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        try:
+            reply = {"result": getattr(worker, method)(*arguments)}
+        except WrongAnswer as error:
+            reply = {"error": f"wrong answer: {error}"}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+        timing.settle()
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve()
