@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 import mlpcore
 from mlpcore.bench import hardware, options
@@ -27,6 +28,11 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mlpcore {mlpcore.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
+    demo = commands.add_parser("demo", help="train a small network, and draw what it learned")
+    demo.add_argument("--out", type=Path, default="mlpcore-demo", help="default: ./%(default)s")
+    demo.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    demo.set_defaults(run=_demo)
+
     devices = commands.add_parser("devices", help="list what can run, and why the rest cannot")
     devices.add_argument("--require", metavar="DEVICE", help="fail unless this device works")
     devices.set_defaults(run=_devices)
@@ -35,6 +41,13 @@ def _parser() -> ArgumentParser:
     options.declare(bench)
     bench.set_defaults(run=_bench)
     return parser
+
+
+def _demo(arguments: Namespace) -> int:
+    from mlpcore.bench import demo
+
+    demo.run(arguments.out, arguments.device)
+    return 0
 
 
 def _devices(arguments: Namespace) -> int:
