@@ -1,1 +1,57 @@
+"""mlpcore: a fast engine for multilayer perceptrons, written once against the Array API."""
+
+from mlpcore import formulas
+from mlpcore.backends.dispatch import DeviceError
+from mlpcore.backends.graph.recorded import RecordingError
+from mlpcore.container import FileFormatError
+from mlpcore.device_list import devices
+from mlpcore.formulas.special import stop_gradient
+from mlpcore.layers import (
+    Activation,
+    BatchNorm,
+    Dropout,
+    Embedding,
+    Layer,
+    LayerNorm,
+    Linear,
+    Residual,
+    RMSNorm,
+)
+from mlpcore.loading import load
+from mlpcore.network import MLP, Sequential
+from mlpcore.optimizers import LBFGS, SGD, Adam, AdamW, Muon
+from mlpcore.schedules import Cosine, OneCycle, Warmup
+from mlpcore.training.history import History
+from mlpcore.training.trainer import DivergenceError
+
 __version__ = "0.1.0"
+__all__ = [
+    "LBFGS",
+    "MLP",
+    "SGD",
+    "Activation",
+    "Adam",
+    "AdamW",
+    "BatchNorm",
+    "Cosine",
+    "DeviceError",
+    "DivergenceError",
+    "Dropout",
+    "Embedding",
+    "FileFormatError",
+    "History",
+    "Layer",
+    "LayerNorm",
+    "Linear",
+    "Muon",
+    "OneCycle",
+    "RMSNorm",
+    "RecordingError",
+    "Residual",
+    "Sequential",
+    "Warmup",
+    "devices",
+    "formulas",
+    "load",
+    "stop_gradient",
+]

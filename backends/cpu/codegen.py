@@ -1,0 +1,133 @@
+"""From a graph to LLVM text, with a description of how the runtime is to call it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlpcore.backends.cpu import moves, products, sweeps
+from mlpcore.backends.cpu.host import Target
+from mlpcore.backends.cpu.ir import Function, Module, Value
+from mlpcore.backends.cpu.layout import Buffer, Layout
+from mlpcore.backends.cpu.rewrites import fuse_multiply_add, pack_right_operands
+from mlpcore.backends.cpu.tile import Operand, Tile
+from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
+from mlpcore.backends.graph.schedule import Job, Schedule, schedule
+
+WRITERS: dict[str, Callable[[Tile, Node], None]] = {
+    "matmul": lambda tile, node: products.write_product(tile),
+    "panels": lambda tile, node: products.write_panels(tile),
+    "columns": moves.write_columns,
+    "concat": moves.write_concat,
+    "transpose": moves.write_transpose,
+    "gather": moves.write_gather,
+    "scatter_add": moves.write_scatter_add,
+    "combine": moves.write_combine,
+}
+
+
+@dataclass(frozen=True)
+class JobEntry:
+    """One job: its function is `job<position>(frame, first row, rows, scratch)`."""
+
+    stage: int
+    axis: Axis
+    grain: int
+    tile_rows: int
+    cost: int
+    """Roughly the vector instructions for each row."""
+    cost_axis: Axis = 1
+    """An axis that `cost` is to be multiplied by: the rows that a product sums over."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A frame holds the address of each buffer, then the length of each axis."""
+
+    buffers: tuple[Buffer, ...]
+    axes: tuple[Axis, ...]
+    jobs: tuple[JobEntry, ...]
+    setup: int
+    scratch_bytes: int
+
+
+def plan(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
+    return schedule(pack_right_operands(fuse_multiply_add(graph)), in_place)
+
+
+def generate(
+    graph: Graph, padded: frozenset[str], in_place: frozenset[str], target: Target
+) -> tuple[str, Interface]:
+    planned = plan(graph, in_place)
+    layout = Layout(planned, padded, target)
+    lengths = [n.rows for n in graph.nodes()] + [
+        n.attr for n in graph.nodes() if n.op == "row_count"
+    ]
+    axes = tuple(dict.fromkeys([1, *lengths]))
+    slots: dict[object, int] = {key: i for i, key in enumerate([*layout.buffers, *axes])}
+    module = Module()
+    entries = []
+    for position, job in enumerate(planned.jobs):
+        module.define(_job_function(module, layout, job, slots, bool(in_place)), f"job{position}")
+        tiling = layout.tilings[job]
+        entries.append(
+            JobEntry(job.stage, job.rows, tiling.grain, tiling.rows, *_cost(job, target))
+        )
+    scratch = max(tiling.scratch_bytes for tiling in layout.tilings.values())
+    buffers = tuple(layout.buffers.values())
+    return str(module), Interface(buffers, axes, tuple(entries), planned.setup, scratch)
+
+
+def _job_function(
+    module: Module, layout: Layout, job: Job, slots: dict[object, int], iterates: bool
+) -> Function:
+    f = Function(module)
+    frame, start, rows, scratch = map(f.parameter, ("ptr", "i64", "i64", "ptr"))
+
+    def argument(operand: Operand) -> Value:
+        if not isinstance(operand, Rows) and operand in layout.offsets:
+            return f.offset(scratch, "i8", layout.offsets[operand])
+        type_ = "i64" if isinstance(operand, Rows) else "ptr"
+        return f.load(type_, f.offset(frame, "i64", slots[operand]))
+
+    with _subnormals_as_zero(f, iterates and layout.target.is_x86):
+        for kernel in job.kernels:
+            tile = Tile(module, layout, job, kernel)
+            if kernel.head is None:
+                sweeps.write_sweep(tile)
+            else:
+                WRITERS[kernel.head.op](tile, kernel.head)
+            tile.f.finish()
+            name = module.define(tile.f)
+            f.call("void", name, start, rows, *map(argument, tile.operands), declare=False)
+    f.finish()
+    return f
+
+
+@contextmanager
+def _subnormals_as_zero(f: Function, wanted: bool) -> Iterator[None]:
+    """State that decays step by step ends up subnormal, which x86 processors can be slow at."""
+    if not wanted:
+        yield
+        return
+    saved, flushing = f.allocate("i32"), f.allocate("i32")
+    f.call("void", "llvm.x86.sse.stmxcsr", saved)
+    f.store(f.binary("or", f.load("i32", saved), 0x8040), flushing)
+    f.call("void", "llvm.x86.sse.ldmxcsr", flushing)
+    yield
+    f.call("void", "llvm.x86.sse.ldmxcsr", saved)
+
+
+def _cost(job: Job, target: Target) -> tuple[int, Axis]:
+    fixed, summed = 0, dict[Axis, int]()
+    for kernel in job.kernels:
+        head = kernel.head
+        lanes = target.vector_bits // (64 if kernel.stores[0].dtype == "float64" else 32)
+        vectors = -(-kernel.width // lanes)
+        fixed += vectors * (sweeps.cost(kernel) + (12 if head and head.op == "panels" else 0))
+        if head is not None and head.op == "matmul":
+            terms = head.args[0].rows if head.attr == "tn" else head.args[0].width
+            if isinstance(terms, Rows):
+                summed[terms] = summed.get(terms, 0) + vectors
+            else:
+                fixed += terms * kernel.width // lanes
+    return next(((cost, axis) for axis, cost in summed.items()), (fixed, 1))

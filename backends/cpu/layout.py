@@ -1,0 +1,164 @@
+"""Where each stored value of a schedule lives, and how large the tiles of rows are."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpcore.backends.cpu.host import Target
+from mlpcore.backends.graph.nodes import Axis, Node
+from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel, Schedule
+
+LINE_BYTES = 64
+BLOCK_ROWS = 6
+LARGEST_TILE = 192
+
+
+def itemsize(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def padded_stride(width: int, dtype: str) -> int:
+    """Elements from row to row: whole cache lines, and never so regular as to share cache sets."""
+    if width <= 4:
+        return width
+    line = LINE_BYTES // itemsize(dtype)
+    stride = round_up(width, line)
+    return stride + line if stride % (8 * line) == 0 else stride
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How a loop over `width` columns is cut into vectors, and panels of several vectors."""
+
+    width: int
+    lanes: int
+    panel_vectors: int
+
+    @classmethod
+    def of(cls, width: int, dtype: str, target: Target) -> "Blocking":
+        lanes = target.vector_bits // (8 * max(4, itemsize(dtype)))
+        # A block's sums take three quarters of the registers.
+        return cls(width, lanes, target.registers * 3 // 4 // BLOCK_ROWS)
+
+    @property
+    def panel(self) -> int:
+        return self.lanes * self.panel_vectors
+
+    @property
+    def vectors(self) -> int:
+        return -(-self.width // self.lanes)
+
+    @property
+    def depth(self) -> int:
+        """In a narrow A·Bᵀ, the terms of each sum that share a vector, so that no lane idles."""
+        return 1 << max(0, (self.lanes // self.width).bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory outside the tile. Its address is in the frame."""
+
+    name: str | None
+    """The input or output that it is, if any."""
+    rows: Axis
+    width: int
+    dtype: str
+    stride: int
+    grain: int = 1
+    """The rows of the axis that one of its rows stands for."""
+
+
+@dataclass
+class Tiling:
+    grain: int
+    """Tiles start at multiples of this many rows."""
+    rows: int
+    scratch_bytes: int
+
+
+class Layout:
+    def __init__(self, planned: Schedule, padded: frozenset[str], target: Target) -> None:
+        self.target = target
+        self.buffers: dict[Node, Buffer] = {}
+        self.offsets: dict[Node | tuple[Kernel, Node], int] = {}
+        """Bytes into a thread's scratch, for values that never leave their tile."""
+        self._padded = padded
+        self._reads = {kernel: kernel.reads() for _, kernel in planned.kernels()}
+        readers: dict[Node, set[Job]] = defaultdict(set)
+        for job, kernel in planned.kernels():
+            for read in self._reads[kernel]:
+                readers[read].add(job)
+                if read.op == "input":
+                    self.buffers[read] = self._buffer(read, read.attr)
+        names = {result: name for name, result in planned.outputs.items()}
+        for job, kernel in planned.kernels():
+            for stored in kernel.stores:
+                if stored in names or readers[stored] != {job}:
+                    self.buffers[stored] = self._buffer(stored, names.get(stored))
+        self.tilings = {job: self._tiling(job) for job in planned.jobs}
+
+    def stride(self, node: Node) -> int:
+        if node in self.buffers:
+            return self.buffers[node].stride
+        return padded_stride(node.width, node.dtype)
+
+    def _buffer(self, node: Node, name: str | None) -> Buffer:
+        rows, width = node.shape
+        if node.op == "panels":
+            assert isinstance(rows, int)
+            blocking = Blocking.of(rows, node.dtype, self.target)
+            size = blocking.vectors * blocking.lanes * -(-width // blocking.depth)
+            return Buffer(None, 1, size, node.dtype, size)
+        stride = padded_stride(width, node.dtype) if name in self._padded or not name else width
+        return Buffer(name, rows, width, node.dtype, stride, GRAIN if node.op == "partial" else 1)
+
+    def _tiling(self, job: Job) -> Tiling:
+        starts, row_bytes = self._share_scratch(job)
+        stored = {n.op for kernel in job.kernels for n in kernel.stores}
+        grain = GRAIN if stored & {"partial", "panels"} else 2 * BLOCK_ROWS
+        products = [k.head for k in job.kernels if k.head and k.head.op == "matmul"]
+        streamed = sum(
+            n.args[1].width * n.args[1].rows * itemsize(n.dtype)
+            if isinstance(n.args[1].rows, int)
+            else self.target.l2_bytes
+            for n in products
+        )
+        # Weights that stay in the second cache allow a tile that stays in the first. Otherwise
+        # each tile fetches them all, and should be as large as the second cache has room for.
+        near = streamed <= self.target.l2_bytes // 2
+        room = self.target.l1_bytes * 2 // 3 if near else self.target.l2_bytes * 3 // 4
+        rows = min(LARGEST_TILE, max(48, room // max(1, row_bytes) // 48 * 48))
+        if isinstance(job.rows, int):
+            rows = min(rows, round_up(job.rows, grain))
+        for key, start in starts.items():
+            self.offsets[key] = start * rows
+        return Tiling(grain, rows, row_bytes * rows)
+
+    def _share_scratch(self, job: Job) -> tuple[dict[Node | tuple[Kernel, Node], int], int]:
+        """First-fit places, in bytes for one row, which are reused after their last reader."""
+        last_read = {read: i for i, k in enumerate(job.kernels) for read in self._reads[k]}
+        starts: dict[Node | tuple[Kernel, Node], int] = {}
+        live: list[tuple[int, int, int]] = []
+        peak = 0
+        for i, kernel in enumerate(job.kernels):
+            live = [entry for entry in live if entry[2] >= i]
+            needs: list[tuple[Node | tuple[Kernel, Node], int, int]] = []
+            for n in kernel.stores:
+                if n not in self.buffers:
+                    needs.append((n, self.stride(n) * itemsize(n.dtype), last_read[n]))
+                if n.op in ("sum", "max"):
+                    needs.append(((kernel, n), 2 * LINE_BYTES, i))  # one running vector a row
+            for key, size, until in needs:
+                size, start = round_up(size, 16), 0
+                for other_start, other_end, _ in sorted(live):
+                    if start + size > other_start:
+                        start = max(start, other_end)
+                starts[key] = start
+                live.append((start, start + size, until))
+                peak = max(peak, start + size)
+        return starts, peak

@@ -1,0 +1,208 @@
+"""Matrix products: blocks of sums held in registers, each followed by the kernel's epilogue."""
+
+from mlpcore.backends.cpu import ir
+from mlpcore.backends.cpu.ir import Int, Value
+from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
+from mlpcore.backends.cpu.sweeps import Epilogue, cost
+from mlpcore.backends.cpu.tile import Tile
+
+# A longer epilogue is a loop over the block's rows: unrolled, it would take long to compile.
+_UNROLLED_COST = 7
+# Enough independent sums to hide the latency of a multiply-add.
+_SUMS_IN_FLIGHT = 8
+
+
+class _Product:
+    def __init__(self, tile: Tile) -> None:
+        assert tile.kernel.head is not None
+        self.tile, self.f, self.blocking = tile, tile.f, tile.blocking
+        self.node = tile.kernel.head
+        self.a, self.b = self.node.args
+        self.form, self.dtype = self.node.attr, self.node.dtype
+        self.scalar = ir.SCALARS[self.dtype]
+        self.depth = self.blocking.depth if self.form == "nt" else 1
+        self.terms = tile.length(self.a.rows) if self.form == "tn" else self.a.width
+        self.epilogue = Epilogue(tile)
+
+    def write(self) -> None:
+        tile, f, panel = self.tile, self.f, self.blocking.panel
+        with self.epilogue.reductions():
+            pairs = f.times(f.over(tile.rows, 2), 2)
+            if pairs != 0:
+                for column, width in tile.pieces(self.node.width, panel):
+                    height = BLOCK_ROWS * (2 if 2 * width <= panel else 1)
+                    tall = f.times(f.over(tile.rows, height), height)
+                    if not isinstance(tile.axis, int) or tile.axis >= height:
+                        with f.loop(0, tall, height) as row:
+                            self._block(row, height, column, width)
+                    with f.loop(tall, pairs, 2) as row:
+                        self._block(row, 2, column, width)
+            # A last row has no neighbours to share loads with, so it takes several panels at once.
+            if not isinstance(tile.axis, int) or tile.axis % 2 or tile.axis == 1:
+                with tile.count(pairs, tile.rows) as row:
+                    for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
+                        self._block(row, 1, column, width)
+
+    def _block(self, row: Int, height: int, column: Int, width: int) -> None:
+        """Every block adds a sum's terms in the same order, so a row's place changes no bit."""
+        tile, f = self.tile, self.f
+        vectors = -(-width // tile.lanes)
+        sums = [ir.splat(tile.lanes, self.scalar, 0)] * (height * vectors)
+        self._prefetch_epilogue(row, height, column, width)
+        if self.form == "tn":
+            left = tile.anywhere(self.a, 0, f.add(tile.start, row))
+        else:
+            left = tile.address(self.a, row)
+        steps = f.over(self.terms, self.depth)
+        with f.loop(0, steps, carried=sums) as step:
+            self._accumulate(sums, left, step, column, width, self.depth)
+            if height >= BLOCK_ROWS:
+                self._prefetch_right(row, height, step, column, width)
+        if isinstance(self.terms, int) and self.terms % self.depth:
+            self._accumulate(sums, left, steps, column, width, self.terms % self.depth)
+        self._finish([self._gather_depth(total) for total in sums], row, height, column, width)
+
+    def _accumulate(
+        self, sums: list[Value], left: Value, step: Int, column: Int, width: int, terms: int
+    ) -> None:
+        f, stride = self.f, self.tile.layout.stride(self.a)
+        by_row, by_step = (1, stride) if self.form == "tn" else (stride, self.depth)
+        right = self._right(step, column, width)
+        left = f.offset(left, self.scalar, f.times(step, by_step))
+        for i in range(len(sums) // len(right)):
+            a = self._left(f.offset(left, self.scalar, i * by_row), terms)
+            for j, b in enumerate(right, i * len(right)):
+                sums[j] = f.intrinsic("fmuladd", a, b, sums[j])
+
+    def _left(self, pointer: Value, terms: int) -> Value:
+        """`depth` neighbouring elements of A, repeated across a vector."""
+        tile, f = self.tile, self.f
+        if self.depth == 1:
+            return tile.load_spread(self.dtype, pointer)
+        if terms == self.depth:
+            items = f.load(ir.vector_type(terms, self.scalar), pointer)
+        else:
+            items = tile.load(self.dtype, pointer, tile.mask(terms))
+        return f.shuffle(items, items, [lane % self.depth for lane in range(tile.lanes)])
+
+    def _right(self, step: Int, column: Int, width: int) -> list[Value]:
+        tile, f, panel = self.tile, self.f, self.blocking.panel
+        if self.form != "nt":
+            pointer = tile.anywhere(self.b, step, column)
+            return [
+                tile.load(self.dtype, f.offset(pointer, self.scalar, j), tile.mask(width - j))
+                for j in range(0, width, tile.lanes)
+            ]
+        loaded = []
+        for first in range(0, width, panel):
+            size = min(panel, -(-(width - first) // tile.lanes) * tile.lanes)
+            pointer = self._panel(f.add(column, first), f.times(step, size))
+            for j in range(0, size, tile.lanes):
+                loaded.append(tile.load(self.dtype, f.offset(pointer, self.scalar, j)))
+        return loaded
+
+    def _panel(self, column: Int, offset: Int) -> Value:
+        return self.tile.anywhere(self.b, 0, self.f.add(self.f.times(column, self.terms), offset))
+
+    def _prefetch_right(self, row: Int, height: int, step: Int, column: Int, width: int) -> None:
+        """While a panel is in use, its first blocks fetch the next, a cache line for each step."""
+        tile, f, panel = self.tile, self.f, self.blocking.panel
+        if self.node.width <= panel or width < panel:
+            return
+        line = LINE_BYTES // itemsize(self.dtype)
+        share = f.times(f.intrinsic("umin", f.over(row, height), -(-panel // line) - 1), line)
+        following = f.add(column, panel)
+        if self.form == "nt":
+            ahead = f.add(f.times(share, self.terms), f.times(step, line))
+            f.prefetch(self._panel(following, ahead), level=2)
+        else:
+            f.prefetch(tile.anywhere(self.b, step, f.add(following, share)), level=2)
+
+    def _prefetch_epilogue(self, row: Int, height: int, column: Int, width: int) -> None:
+        """Fetch what the epilogue will touch outside the tile while the sums are formed."""
+        tile, f = self.tile, self.f
+        far = [
+            n
+            for n in dict.fromkeys(self.epilogue.steps + self.epilogue.plain)
+            if n in tile.layout.buffers and n.shape == self.node.shape and n.width >= tile.lanes
+        ]
+        distinct = {tile.layout.buffers[n].name or n: n for n in far}
+        if distinct and height > 1:
+            with f.loop(row, f.add(row, height)) as each:
+                for node in distinct.values():
+                    for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
+                        f.prefetch(tile.address(node, each, f.add(column, j)), level=2)
+
+    def _gather_depth(self, total: Value) -> Value:
+        """Add up the `depth` lanes of each column."""
+        f, lanes = self.f, self.tile.lanes
+        for _ in range(self.depth.bit_length() - 1):
+            even, odd = ([(2 * i + k) % lanes for i in range(lanes)] for k in (0, 1))
+            total = f.binary("fadd", f.shuffle(total, total, even), f.shuffle(total, total, odd))
+        return total
+
+    def _finish(self, sums: list[Value], row: Int, height: int, column: Int, width: int) -> None:
+        tile, f, panel = self.tile, self.f, self.blocking.panel
+        vectors = len(sums) // height
+        if cost(tile.kernel) <= _UNROLLED_COST:
+            for first in range(0, width, panel):
+                shared: dict[tuple[object, int], Value] = {}
+                for i in range(height):
+                    part = sums[i * vectors + first // tile.lanes :]
+                    size = min(panel, width - first)
+                    self.epilogue.write_panel(
+                        f.add(row, i), f.add(column, first), size, part, shared
+                    )  # type: ignore[arg-type]
+            return
+        type_ = sums[0].type
+        parked = f.allocate(type_, len(sums))
+        for i, total in enumerate(sums):
+            f.store(total, f.offset(parked, type_, i))
+        with tile.count(0, height) as i:
+            for first, size in tile.pieces(width, panel):
+                at = f.offset(parked, type_, f.add(f.times(i, vectors), f.over(first, tile.lanes)))
+                part = [
+                    f.load(type_, f.offset(at, type_, j)) for j in range(-(-size // tile.lanes))
+                ]
+                self.epilogue.write_panel(f.add(row, i), f.add(column, first), size, part)
+
+
+def write_product(tile: Tile) -> None:
+    _Product(tile).write()
+
+
+def write_panels(tile: Tile) -> None:
+    """Rearrange B for A·Bᵀ: panel by panel, and within one, the vectors of each step together."""
+    node, f = tile.kernel.head, tile.f
+    assert node is not None and isinstance(node.rows, int)
+    blocking = Blocking.of(node.rows, node.dtype, tile.layout.target)
+    lanes, depth, per_panel = blocking.lanes, blocking.depth, blocking.panel_vectors
+    group, steps = lanes // depth, -(-node.width // depth)
+    with tile.count(0, tile.rows, group) as row:
+        vector = f.over(f.add(tile.start, row), group)
+        first = f.times(f.over(vector, per_panel), per_panel)
+        in_panel = f.intrinsic("smin", f.binary("sub", blocking.vectors, first), per_panel)
+        base = f.add(f.times(first, steps), f.binary("sub", vector, first))
+        # Past the last row, that row again: its lanes are never stored.
+        last = f.add(tile.rows, -1)
+        sources = [
+            tile.address(node.args[0], f.intrinsic("smin", f.add(row, i), last))
+            for i in range(group)
+        ]
+        for column, width in tile.pieces(node.width, lanes):
+            pointers = [f.offset(source, ir.SCALARS[node.dtype], column) for source in sources]
+            square = [tile.load(node.dtype, pointer, tile.mask(width)) for pointer in pointers]
+            for i, line in enumerate(_transposed(tile, square, depth)[: -(-width // depth)]):
+                place = f.add(base, f.times(f.add(f.over(column, depth), i), in_panel))
+                tile.store(line, tile.anywhere(node, 0, f.times(place, lanes)))
+
+
+def _transposed(tile: Tile, lines: list[Value], unit: int) -> list[Value]:
+    """Transpose a square of items `unit` lanes wide, by rounds of interleaving."""
+    half, lanes = len(lines) // 2, tile.lanes
+    low = [(k // unit // 2) * unit + k % unit + (k // unit % 2) * lanes for k in range(lanes)]
+    high = [k + lanes // 2 for k in low]
+    for _ in range(len(lines).bit_length() - 1):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [tile.f.shuffle(a, b, order) for a, b in pairs for order in (low, high)]
+    return lines

@@ -1,0 +1,220 @@
+"""Compiled graphs, and frames: a program together with checked memory for it to work on."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import astuple
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlpcore.backends.cpu import cache, host, jit, memory
+from mlpcore.backends.cpu.codegen import Interface, JobEntry, generate
+from mlpcore.backends.cpu.layout import Buffer
+from mlpcore.backends.cpu.runtime import address, runtime
+from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
+from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
+
+Matrix = NDArray[Any]
+# Row indices are 32-bit in generated code, and tile arithmetic squares the row count.
+MOST_ROWS = 2**31 - 1
+# Vector instructions: below the first a call keeps the GIL, and the second takes about a second.
+_BRIEF_WORK, _LONG_WORK = 100_000, 1 << 32
+
+
+class Program:
+    """Machine code for a graph.
+
+    The inputs named in `padded` come from `memory.allocate`; others are contiguous. The outputs
+    named in `in_place` overwrite the inputs of their names.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        padded: frozenset[str] = frozenset(),
+        in_place: frozenset[str] = frozenset(),
+    ) -> None:
+        self.captured: dict[str, Matrix] = {}
+        graph = rewrite(graph, self._as_input)
+        self.interface, self.library = _compile(_Source(graph, padded, in_place, host.target()))
+        self.outputs = set(graph) - in_place
+        self.in_place = in_place
+        face = self.interface
+        self.axis_slots = {axis: len(face.buffers) + i for i, axis in enumerate(face.axes)}
+        jobs = list(zip(face.jobs, self.library.addresses, strict=True))
+        self.setup = self._plan([each for each in jobs if each[0].stage < face.setup])
+        self.main = self._plan([each for each in jobs if each[0].stage >= face.setup])
+        self.whole = self._plan(jobs)
+
+    def bind(self, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]) -> "Frame":
+        return Frame(self, arrays, rows)
+
+    def _as_input(self, node: Node) -> Node:
+        if node.op != "array":
+            return node
+        name = f"captured array {len(self.captured)}"
+        self.captured[name] = prim.array_value(node).copy()
+        return prim.input_(name, node.shape, node.dtype)
+
+    def _plan(self, jobs: list[tuple[JobEntry, int]]) -> NDArray[np.int64]:
+        stages = [list(stage) for _, stage in groupby(jobs, lambda each: each[0].stage)]
+        words, slots = [self.interface.scratch_bytes + 1, len(stages)], self.axis_slots
+        for stage in stages:
+            words.append(len(stage))
+            for job, function in stage:
+                words += [function, slots[job.axis], job.grain, job.tile_rows // job.grain]
+                words += [job.cost, slots[job.cost_axis]]
+        return np.array(words, np.int64)
+
+
+class _Source:
+    """What a compilation depends on. Equal sources give equal code."""
+
+    def __init__(
+        self, graph: Graph, padded: frozenset[str], in_place: frozenset[str], target: host.Target
+    ) -> None:
+        self.arguments = graph, padded, in_place, target
+        self.target = target
+        self.key = repr((graph.listing(), sorted(padded), sorted(in_place), target))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Source) and self.key == other.key
+
+
+@functools.lru_cache(maxsize=128)
+def _compile(source: _Source) -> tuple[Interface, jit.Library]:
+    def build() -> bytes:
+        text, interface = generate(*source.arguments)
+        return json.dumps(astuple(interface)).encode() + b"\n" + jit.assemble(text, source.target)
+
+    def axis(value: int | list[str]) -> Axis:
+        return value if isinstance(value, int) else Rows(*value)
+
+    description, _, code = cache.cached(source.key, build).partition(b"\n")
+    buffers, axes, jobs, setup, scratch = json.loads(description)
+    interface = Interface(
+        tuple(Buffer(name, axis(rows), *rest) for name, rows, *rest in buffers),
+        tuple(map(axis, axes)),
+        tuple(JobEntry(s, axis(a), g, t, c, axis(by)) for s, a, g, t, c, by in jobs),
+        setup,
+        scratch,
+    )
+    return interface, jit.Library(code, source.target, [f"job{i}" for i in range(len(jobs))])
+
+
+class Frame:
+    """A program bound to its arrays. No address reaches generated code without passing here.
+
+    An array with a third, leading axis is a sequence: step i of `run` uses its item i. Outputs
+    that are not given are allocated. A frame serves one thread at a time.
+    """
+
+    def __init__(
+        self, program: Program, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]
+    ) -> None:
+        self.program, self.arrays = program, program.captured | dict(arrays)
+        buffers = program.interface.buffers
+        self._lengths = {a: a if isinstance(a, int) else rows[a] for a in program.interface.axes}
+        if not all(0 < length <= MOST_ROWS for length in self._lengths.values()):
+            raise ValueError(f"row counts must be from 1 to {MOST_ROWS:,}, not {dict(rows)}")
+        for buffer in buffers:
+            if buffer.name in program.outputs and buffer.name not in self.arrays:
+                self.arrays[str(buffer.name)] = np.empty(self._shape(buffer), buffer.dtype)
+        inner = [(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name]
+        self._inner = memory.allocate(inner)
+        spare = iter(self._inner)
+        held = [self._checked(buffer) if buffer.name else next(spare) for buffer in buffers]
+        self.words = np.array([*map(address, held), *self._lengths.values()], np.int64)
+
+        sequences = {slot: array for slot, array in enumerate(held) if array.ndim == 3}
+        self._most_steps = min(map(len, sequences.values()), default=1)
+        moves = [word for slot, array in sequences.items() for word in (slot, array.strides[0])]
+        self._advance = np.array([len(sequences), *moves], np.int64)
+        self._first_words = self.words.copy()
+        self._execute, pool, frame = runtime().execute, runtime().pool, address(self.words)
+        self._whole = pool, address(program.whole), frame
+        self._setup = pool, address(program.setup), frame
+        self._advance_at = address(self._advance) if sequences else None
+
+    def _shape(self, buffer: Buffer) -> tuple[int, int]:
+        return -(-self._lengths[buffer.rows] // buffer.grain), buffer.width
+
+    def _checked(self, buffer: Buffer) -> Matrix:
+        array, shape = self.arrays[str(buffer.name)], self._shape(buffer)
+        strides = buffer.stride * array.itemsize, array.itemsize
+        written = buffer.name in self.program.outputs or buffer.name in self.program.in_place
+        if not (
+            array.dtype == buffer.dtype
+            and array.ndim in (2, 3)
+            and array.shape[-2:] == shape
+            and all(
+                n == 1 or a == b for n, a, b in zip(shape, array.strides[-2:], strides, strict=True)
+            )
+            and array.flags.aligned
+            and (array.flags.writeable or not written)
+        ):
+            raise ValueError(
+                f"{buffer.name!r} must be {buffer.dtype}{list(shape)} with strides {strides}, "
+                f"not {array.dtype}{list(array.shape)} with strides {array.strides}"
+            )
+        return array
+
+    def run(self, steps: int = 1) -> None:
+        if steps > self._most_steps:
+            raise ValueError(f"{steps} steps were asked for, with inputs for {self._most_steps}")
+        try:
+            _enough_memory(self._execute(*self._whole, steps, self._advance_at))
+        finally:
+            if self._advance_at:
+                self.words[:] = self._first_words
+
+    def run_setup(self) -> None:
+        """Only the stages that need no rows."""
+        _enough_memory(self._execute(*self._setup, 1, None))
+
+    def row_function(self, source: str, result: str, most_rows: int) -> Callable[[Any], Any]:
+        """A built-in that maps arrays of any row count from one input to one output, after setup.
+
+        It gives None for an array that it cannot take as it is, or with more than `most_rows`.
+        """
+        program, face = self.program, self.program.interface
+        by_rows = {
+            b.name: (slot, b) for slot, b in enumerate(face.buffers) if isinstance(b.rows, Rows)
+        }
+        if by_rows.keys() != {source, result}:
+            raise ValueError("the graph keeps more than its input and output for every row")
+        (in_slot, x), (out_slot, y) = by_rows[source], by_rows[result]
+        fields = {
+            "plan": address(program.main),
+            "frame": address(self.words),
+            "frame_words": len(self.words),
+            "in_width": x.width,
+            "out_width": y.width,
+            "in_slot": in_slot,
+            "out_slot": out_slot,
+            "rows_slot": program.axis_slots[x.rows],
+            "most_rows": min(most_rows, self.rows_in_a_second()),
+            "brief_rows": _BRIEF_WORK // self._row_cost(),
+        }
+        return runtime().builtin(x.dtype, fields, self)
+
+    def _row_cost(self) -> int:
+        return 1 + sum(
+            job.cost for job in self.program.interface.jobs if isinstance(job.axis, Rows)
+        )
+
+    def rows_in_a_second(self) -> int:
+        """Roughly; a longer native call would keep Ctrl-C waiting."""
+        return min(MOST_ROWS, max(1024, _LONG_WORK // self._row_cost()))
+
+
+def _enough_memory(done: int) -> None:
+    if done == OUT_OF_MEMORY:
+        raise MemoryError("no memory is left for a tile of activations")

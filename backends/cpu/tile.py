@@ -1,0 +1,104 @@
+"""A kernel's view of memory: the rows of its tile in each buffer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlpcore.backends.cpu import ir
+from mlpcore.backends.cpu.ir import Function, Int, Module, Value
+from mlpcore.backends.cpu.layout import Blocking, Layout
+from mlpcore.backends.graph.nodes import Axis, Node, Rows
+from mlpcore.backends.graph.primitives import FLOATS
+from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel
+
+Operand = Node | Rows | tuple[Kernel, Node]
+Mask = Value | None
+
+
+def stored_type(dtype: str) -> str:
+    return "i8" if dtype == "bool" else ir.SCALARS[dtype]
+
+
+class Tile:
+    """The function of one kernel. It takes the tile's first row, its row count and `operands`."""
+
+    def __init__(self, module: Module, layout: Layout, job: Job, kernel: Kernel) -> None:
+        self.f = Function(module)
+        self.layout, self.kernel, self.axis = layout, kernel, job.rows
+        self.start: Int = self.f.parameter("i64")
+        self.rows: Int = self.f.parameter("i64")
+        if isinstance(job.rows, int) and job.rows == 1:
+            self.start, self.rows = 0, 1
+        self.operands: dict[Operand, Value] = {}
+        floats = {n.dtype for n in kernel.computes} & set(FLOATS)
+        dtype = kernel.head.dtype if kernel.head else max(floats, default="float32")
+        self.blocking = Blocking.of(kernel.width, dtype, layout.target)
+        self.lanes = self.blocking.lanes
+
+    def operand(self, key: Operand) -> Value:
+        if key not in self.operands:
+            self.operands[key] = self.f.parameter("i64" if isinstance(key, Rows) else "ptr")
+        return self.operands[key]
+
+    def length(self, axis: Axis) -> Int:
+        return axis if isinstance(axis, int) else self.operand(axis)
+
+    def anywhere(self, node: Node, row: Int, column: Int = 0) -> Value:
+        """The address of an element, with rows counted from the start of its buffer."""
+        f, type_ = self.f, stored_type(node.dtype)
+        line = f.offset(self.operand(node), type_, f.times(row, self.layout.stride(node)))
+        return f.offset(line, type_, column)
+
+    def address(self, node: Node, row: Int, column: Int = 0) -> Value:
+        """The address of an element, with rows counted from the start of the tile."""
+        if node in self.layout.buffers:
+            row = 0 if node.rows == 1 else self.f.add(self.start, row)
+        return self.anywhere(node, self.f.over(row, GRAIN) if node.op == "partial" else row, column)
+
+    def mask(self, count: Int) -> Mask:
+        """The first `count` lanes, or None for all of them."""
+        if isinstance(count, int):
+            lanes = range(self.lanes)
+            return None if count >= self.lanes else ir.integers("i1", [i < count for i in lanes])
+        limit = self.f.spread(self.f.convert("trunc", count, "i32"), self.lanes)
+        return self.f.compare("slt", ir.integers("i32", range(self.lanes)), limit)
+
+    def load(self, dtype: str, pointer: Value, mask: Mask = None) -> Value:
+        """A vector. Lanes outside the mask are zero, and their memory is not touched."""
+        f, type_ = self.f, ir.vector_type(self.lanes, stored_type(dtype))
+        if mask is None:
+            loaded = f.load(type_, pointer)
+        else:
+            name, zeros = f"llvm.masked.load.{ir.suffix(type_)}.p0", Value(type_, "zeroinitializer")
+            loaded = f.call(type_, name, pointer, Value("i32", "1"), mask, zeros)
+        return f.convert("trunc", loaded, ir.vector_type(self.lanes, ir.SCALARS[dtype]))
+
+    def load_spread(self, dtype: str, pointer: Value) -> Value:
+        item = self.f.convert("trunc", self.f.load(stored_type(dtype), pointer), ir.SCALARS[dtype])
+        return self.f.spread(item, self.lanes)
+
+    def store(self, value: Value, pointer: Value, mask: Mask = None) -> None:
+        if value.scalar == "i1":
+            value = self.f.convert("zext", value, ir.vector_type(self.lanes, "i8"))
+        if mask is None:
+            self.f.store(value, pointer)
+        else:
+            name = f"llvm.masked.store.{ir.suffix(value.type)}.p0"
+            self.f.call("void", name, value, pointer, Value("i32", "1"), mask)
+
+    def pieces(self, width: int, step: int, start: int = 0) -> Iterator[tuple[Int, int]]:
+        """The first column and width of each piece: a loop for whole ones, then the remainder."""
+        whole = width - (width - start) % step
+        if whole > start:
+            with self.count(start, whole, step) as column:
+                yield column, step
+        if whole < width:
+            yield whole, width - whole
+
+    @contextmanager
+    def count(self, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
+        """A loop, unless it is known to run once."""
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield start
+        else:
+            with self.f.loop(start, stop, step) as index:
+                yield index

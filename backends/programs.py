@@ -1,0 +1,90 @@
+"""One way to run a graph, whichever device it is on and whether or not it is compiled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from mlpcore.backends.cpu import memory
+from mlpcore.backends.cpu import program as cpu
+from mlpcore.backends.dispatch import CPU, Array, Place
+from mlpcore.backends.graph.interpreter import Interpreter
+from mlpcore.backends.graph.nodes import Graph, Rows
+
+
+class Frame(Protocol):
+    """A program with its matrices. One with a third, leading axis has an item for each step."""
+
+    arrays: dict[str, Array]
+    """The inputs and, after a run, the outputs."""
+
+    def run(self, steps: int = 1) -> None: ...
+
+
+class Program(Protocol):
+    def bind(self, arrays: Mapping[str, Array], rows: Mapping[Rows, int]) -> Frame: ...
+
+
+def allocate(place: Place, matrices: Sequence[tuple[int, int, str]]) -> list[Array]:
+    """Zeroed matrices, of these rows, widths and dtypes, for programs to keep their state in."""
+    if place is CPU:
+        return list(memory.allocate(matrices))
+    xp = place.xp
+    with place.current():
+        return [xp.zeros(m[:2], dtype=getattr(xp, m[2]), device=place.device) for m in matrices]
+
+
+def build(
+    graph: Graph,
+    place: Place,
+    compiled: bool,
+    state: frozenset[str],
+    in_place: frozenset[str] = frozenset(),
+) -> Program:
+    """The inputs named in `state` come from `allocate`. Outputs in `in_place` overwrite inputs."""
+    if compiled and place is CPU:
+        return cpu.Program(graph, state, in_place)
+    return Interpreted(graph, place, in_place)
+
+
+class Interpreted:
+    def __init__(self, graph: Graph, place: Place, in_place: frozenset[str] = frozenset()) -> None:
+        self.place, self.in_place = place, in_place
+        self.inputs = list(graph.inputs())
+        # A result that is an input, or a view of one, would change under a later update.
+        self.views = {
+            name
+            for name, n in graph.items()
+            if n.op in ("input", "broadcast", "transpose", "stop_gradient", "constant", "array")
+        }
+        with place.current():
+            self.interpreter = Interpreter(graph, place.xp, place.device)
+
+    def bind(self, arrays: Mapping[str, Array], rows: Mapping[Rows, int]) -> Frame:
+        return _InterpretedFrame(self, dict(arrays), rows)
+
+
+class _InterpretedFrame:
+    def __init__(
+        self, program: Interpreted, arrays: dict[str, Array], rows: Mapping[Rows, int]
+    ) -> None:
+        self.program, self.arrays, self.rows = program, arrays, rows
+        self._given = set(arrays)
+
+    def run(self, steps: int = 1) -> None:
+        program, arrays = self.program, self.arrays
+
+        def current(name: str, step: int) -> Array:
+            return arrays[name][step, ...] if arrays[name].ndim == 3 else arrays[name]
+
+        with program.place.current():
+            for step in range(steps):
+                inputs = {name: current(name, step) for name in program.inputs}
+                results = program.interpreter(inputs, self.rows)
+                for name in program.views:
+                    results[name] = program.place.xp.asarray(results[name], copy=True)
+                for name, result in results.items():
+                    if name not in self._given:
+                        arrays[name] = result
+                    elif arrays[name].ndim == 3:
+                        arrays[name][step, ...] = result
+                    else:
+                        arrays[name][...] = result

@@ -1,0 +1,205 @@
+"""Running a recorded network on users' arrays."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mlpcore.architecture import ROWS, Architecture
+from mlpcore.backends import dispatch, programs
+from mlpcore.backends.cpu.program import MOST_ROWS, Program
+from mlpcore.backends.dispatch import CPU, Array, Place
+from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.gradients import gradients
+from mlpcore.backends.graph.nodes import Graph
+from mlpcore.inputs import converted
+from mlpcore.placement import GPU_CALL_WORK, Placement
+from mlpcore.store import Residence, Store
+
+# Rows go through in pieces of about this many values a layer, so memory does not grow with them.
+_HOST_PIECE, _CARD_PIECE = 1 << 20, 1 << 26
+
+
+def pieces(
+    rows: int, architecture: Architecture, place: Place, most: int = MOST_ROWS
+) -> Iterator[slice]:
+    widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
+    size = min(most, max(256, (_HOST_PIECE if place is CPU else _CARD_PIECE) // widest))
+    return (slice(start, min(rows, start + size)) for start in range(0, rows, size))
+
+
+def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
+    """Refuse ids that the Embedding layers at the start of a network do not know."""
+    source: list[int | None] = list(range(architecture.n_in))
+    for part in architecture.parts:
+        if part.kind != "Embedding":
+            return
+        count, size, columns = (part.description[name] for name in ("count", "size", "columns"))
+        columns = range(part.n_in) if columns is None else columns
+        raw = [c for c in (source[column] for column in columns) if c is not None]
+        ids = dispatch.to_host(x)[:, raw]
+        wrong = np.argwhere((ids < 0) | (ids >= count) | (np.floor(ids) < ids))
+        if len(wrong):
+            row, column = wrong[0]
+            raise ValueError(
+                f"x has {ids[row, column]} in row {first_row + row}, column {raw[column]}, "
+                f"but layer {part.prefix[:-1]} (Embedding) takes whole ids from 0 to {count - 1}"
+            )
+        for column in reversed(columns):
+            source[column : column + 1] = [None] * size
+
+
+class _Compiled:
+    """The forward pass as native code, with its packed weights."""
+
+    def __init__(self, architecture: Architecture, weights: Residence, most_rows: int) -> None:
+        program = Program(architecture.forward, frozenset(weights.arrays))
+        sample = np.zeros((1, architecture.n_in), architecture.dtype)
+        self.frame = program.bind(weights.arrays | {"x": sample}, {ROWS: 1})
+        self.most_rows = self.frame.rows_in_a_second()
+        self.call = self.frame.row_function("x", "y", self.most_rows)
+        self.shortcut = self.frame.row_function("x", "y", most_rows)
+        self.version = -1
+
+    def catch_up(self, store: Store) -> None:
+        if self.version != store.version:
+            self.frame.run_setup()
+            self.version = store.version
+
+
+def _refresher(compiled: _Compiled, owner: Store) -> Callable[[Any], Any]:
+    held = weakref.ref(owner)  # a cycle would keep the weights until the next collection
+
+    def refresh(x: Any) -> Any:
+        store = held()
+        assert store is not None
+        with store.lock:
+            if store.refresh is not reference():
+                return None
+            compiled.catch_up(store)
+            store.shortcut = compiled.shortcut
+        return compiled.shortcut(x)
+
+    reference = weakref.ref(refresh)
+    return refresh
+
+
+def forward(architecture: Architecture, store: Store, placement: Placement, x: Array) -> Array:
+    """The output for a matrix `x`: on its card if it has one, else on the host."""
+    rows, dtype = x.shape[0], architecture.dtype
+    card_rows = GPU_CALL_WORK // architecture.row_work
+    place = placement.choose(x, large=rows > card_rows)
+    embeds = architecture.parts[0].kind == "Embedding"
+    most = MOST_ROWS
+    with store.lock:
+        weights = store.at(place)
+        if place is CPU and placement.compiled:
+            limit = card_rows if placement.place is None else MOST_ROWS
+            compiled = weights.bound(
+                "forward", lambda: _Compiled(architecture, weights, limit), architecture
+            )
+            compiled.catch_up(store)
+            most, run = compiled.most_rows, compiled.call
+            if not embeds:
+                store.shortcut = compiled.shortcut
+                if weights is store.home:
+                    store.refresh = _refresher(compiled, store)
+        else:
+            run = _interpreted(architecture, weights)
+
+    def one(piece: slice) -> Array:
+        part = converted(x[piece, :], place, dtype)
+        if embeds:
+            check_ids(architecture, part, piece.start)
+        return run(part)
+
+    parts = list(pieces(rows, architecture, place, most))
+    if len(parts) == 1:
+        return one(parts[0])
+    where = place if dispatch.card_of(x) == place.name else CPU
+    with where.current():
+        result = where.xp.empty((rows, architecture.n_out), dtype=dtype)
+        for piece in parts:
+            result[piece, :] = where.put(one(piece))
+    return result
+
+
+def _interpreted(architecture: Architecture, weights: Residence) -> Callable[[Array], Array]:
+    program = weights.bound(
+        "interpreted",
+        lambda: programs.Interpreted(architecture.forward, weights.place),
+        architecture,
+    )
+
+    def run(x: Array) -> Array:
+        frame = program.bind(weights.arrays | {"x": x}, {ROWS: x.shape[0]})
+        frame.run()
+        return frame.arrays["y"]
+
+    return run
+
+
+def _in_own_library(architecture: Architecture, x: Array) -> tuple[Place, Array]:
+    place = dispatch.place_of(x)
+    if place is CPU:
+        x = converted(x, CPU, architecture.dtype)
+    else:
+        with place.current():
+            x = place.xp.astype(x, getattr(place.xp, architecture.dtype), copy=False)
+    check_ids(architecture, x)
+    return place, x
+
+
+def eager(architecture: Architecture, store: Store, x: Array) -> Array:
+    place, x = _in_own_library(architecture, x)
+    with store.lock:
+        run = _interpreted(architecture, store.at(place))
+    return run(x)
+
+
+def activations(architecture: Architecture, store: Store, x: Array, key: int | None) -> list[Array]:
+    """Each layer's output; with a `key`, as a training step would see it."""
+    place, x = _in_own_library(architecture, x)
+    key_node = None if key is None else prim.constant(key, "uint32")
+    outputs = architecture.apply(architecture.input(), key_node).outputs
+    graph = Graph({f"output {position}": output for position, output in enumerate(outputs)})
+    arrays = store.at(place).arrays | {"x": x}
+    frame = programs.Interpreted(graph, place).bind(arrays, {ROWS: x.shape[0]})
+    frame.run()
+    return [frame.arrays[name] for name in graph]
+
+
+def jacobian(architecture: Architecture, store: Store, placement: Placement, x: Array) -> Array:
+    """(rows, out, in), by one pass for each output or for each input, whichever are fewer."""
+    n_in, n_out, dtype = architecture.n_in, architecture.n_out, architecture.dtype
+    rows, passes = x.shape[0], min(n_in, n_out)
+    place = placement.choose(x, large=rows * passes * architecture.row_work > GPU_CALL_WORK)
+
+    def build() -> programs.Program:
+        source, y = architecture.input(), architecture.forward["y"]
+        direction = prim.input_("direction", (1, passes), dtype)
+        if n_out <= n_in:
+            (slope,) = gradients(y, [source], direction)
+        else:
+            # The backward pass is linear in its seed, so its derivative by that goes forward.
+            seed = prim.input_("seed", y.shape, dtype)
+            (slope,) = gradients(gradients(y, [source], seed)[0], [seed], direction)
+        return programs.build(
+            Graph(slope=slope), place, placement.compiled, frozenset(weights.arrays)
+        )
+
+    with store.lock:
+        weights = store.at(place)
+        program = weights.bound("jacobian", build, architecture)
+    xp, directions = place.xp, place.put(np.eye(passes, dtype=dtype)[:, None, :])
+    with place.current():
+        result = xp.empty((rows, n_out, n_in), dtype=dtype)
+        for piece in pieces(rows, architecture, place, max(64, _HOST_PIECE // (n_in * n_out))):
+            part = converted(x[piece, :], place, dtype)
+            check_ids(architecture, part, piece.start)
+            slopes = xp.empty((passes, part.shape[0], max(n_in, n_out)), dtype=dtype)
+            arrays = {"x": part, "direction": directions, "slope": slopes}
+            program.bind(weights.arrays | arrays, {ROWS: part.shape[0]}).run(passes)
+            result[piece] = xp.permute_dims(slopes, (1, 0, 2) if n_out <= n_in else (1, 2, 0))
+    return result

@@ -1,0 +1,252 @@
+"""Layers: immutable descriptions. A network holds their weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from mlpcore.backends.dispatch import Array, Namespace
+from mlpcore.formulas import activations, connections, initializers, norms
+from mlpcore.names import choose, real_number, whole_number
+
+WIDEST = 1 << 20
+# Whole numbers up to here are exact in float32, which is how ids travel.
+MOST_IDS = 1 << 24
+
+Weights = Mapping[str, Array]
+
+
+class Layer:
+    """The base of every layer. Yours needs `forward`, and `init` if it has weights."""
+
+    statistics: ClassVar[tuple[str, ...]] = ()
+    """The weights that `forward_training` updates, and that no optimizer touches."""
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        """The first weights by name: numbers, vectors or matrices."""
+        return {}
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        """The output for a matrix `h` with a row for each example."""
+        raise NotImplementedError(f"{type(self).__name__} needs a forward(self, xp, weights, h)")
+
+    def forward_training(
+        self, xp: Namespace, weights: Weights, h: Array, key: Array
+    ) -> tuple[Array, Weights]:
+        """The output in a training step, and the new `statistics`. `key` is a random uint32."""
+        return self.forward(xp, weights, h), {}
+
+    if TYPE_CHECKING:
+
+        @property
+        def n_in(self) -> int | None:
+            """The width that it takes. A layer that takes any need not have this attribute."""
+
+
+def _settle(layer: Layer, **checked: object) -> None:
+    for name, value in checked.items():
+        object.__setattr__(layer, name, value)
+
+
+def _filled(n: int, value: float) -> Array:
+    return np.broadcast_to(float(value), (n,))
+
+
+@dataclass(frozen=True)
+class Linear(Layer):
+    """Z = A Wᵀ + b. `weight` is (n_out, n_in); `bias` starts at 0.
+
+    `initializer` is a name or a function `f(xp, n_in, n_out, seed)`; by default the network's.
+    """
+
+    n_in: int
+    n_out: int
+    bias: bool = True
+    initializer: str | initializers.Initializer | None = None
+
+    def __post_init__(self) -> None:
+        widths = {n: whole_number(n, getattr(self, n), 1, WIDEST) for n in ("n_in", "n_out")}
+        _settle(self, **widths, bias=bool(self.bias))
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        draw = self.initializer or "xavier_uniform"
+        draw = draw if callable(draw) else choose("initializer", draw, initializers.BY_NAME)
+        weight = np.asarray(draw(np, self.n_in, self.n_out, rng))
+        if weight.shape != (self.n_out, self.n_in):
+            raise ValueError(
+                f"the initializer gave shape {weight.shape}, "
+                f"not (n_out, n_in) = {(self.n_out, self.n_in)}"
+            )
+        return {"weight": weight} | ({"bias": _filled(self.n_out, 0)} if self.bias else {})
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return connections.linear(xp, h, weights["weight"], weights.get("bias"))
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    """A = f(Z), for a name or a function `f(xp, z)`."""
+
+    f: str | activations.ActivationFunction
+
+    def __post_init__(self) -> None:
+        if not callable(self.f):
+            choose("activation", self.f, activations.BY_NAME)
+        elif self.f in activations.BY_NAME.values():
+            _settle(self, f=self.f.__name__)
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return (self.f if callable(self.f) else activations.BY_NAME[self.f])(xp, h)
+
+
+@dataclass(frozen=True)
+class _Norm(Layer):
+    n: int
+    eps: Any = 1e-5
+
+    def __post_init__(self) -> None:
+        _settle(self, n=whole_number("n", self.n, 1, WIDEST))
+        if self.eps is not None or not isinstance(self, RMSNorm):
+            _settle(self, eps=real_number("eps", self.eps))
+
+    @property
+    def n_in(self) -> int:
+        return self.n
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        return {"weight": _filled(self.n, 1), "bias": _filled(self.n, 0)}
+
+
+@dataclass(frozen=True)
+class LayerNorm(_Norm):
+    """Normalizes each row, then scales by `weight` and shifts by `bias`."""
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return norms.layer_norm(xp, h, weights["weight"], weights["bias"], self.eps)
+
+
+@dataclass(frozen=True)
+class RMSNorm(_Norm):
+    """Divides each row by its root mean square, then scales by `weight`."""
+
+    eps: float | None = None
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        return {"weight": _filled(self.n, 1)}
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return norms.rms_norm(xp, h, weights["weight"], self.eps)
+
+
+@dataclass(frozen=True)
+class BatchNorm(_Norm):
+    """Normalizes each column: by the batch in training, and by running statistics at inference.
+
+    At step t those move at the rate max(0.1, 1/t), toward the mean and the unbiased variance.
+    """
+
+    statistics = ("running_mean", "running_var", "num_batches_tracked")
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        start = _filled(self.n, 0), _filled(self.n, 1), np.int64(0)
+        return {**super().init(rng), **dict(zip(self.statistics, start, strict=True))}
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        named = (weights[name] for name in ("weight", "bias", "running_mean", "running_var"))
+        return norms.batch_norm(xp, h, *named, eps=self.eps)  # type: ignore[misc]
+
+    def forward_training(
+        self, xp: Namespace, weights: Weights, h: Array, key: Array
+    ) -> tuple[Array, Weights]:
+        _, mean, variance = norms.center(xp, h, axis=0)
+        rows = xp.asarray(h.shape[0], dtype=h.dtype)
+        steps = weights["num_batches_tracked"] + 1
+        rate = xp.maximum(1 / xp.astype(steps, h.dtype), 0.1)
+        seen = {"running_mean": mean, "running_var": variance * (rows / (rows - 1))}
+        moved = {name: (1 - rate) * weights[name] + rate * new[0, :] for name, new in seen.items()}
+        output = norms.batch_norm(xp, h, weights["weight"], weights["bias"], eps=self.eps)
+        return output, moved | {"num_batches_tracked": steps}
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """In training, zeroes each element with chance `p` and scales up the rest."""
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        _settle(self, p=real_number("the dropout chance p", self.p, 0, 1))
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return h
+
+    def forward_training(
+        self, xp: Namespace, weights: Weights, h: Array, key: Array
+    ) -> tuple[Array, Weights]:
+        return connections.dropout(xp, h, self.p, key) if self.p else h, {}
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    """Replaces each id, from 0 to `count` − 1, with `size` learned numbers, where it stands.
+
+    `columns` are the ones that hold ids, by default all; others pass through. `weight` is
+    (count, size), and starts standard normal.
+    """
+
+    count: int
+    size: int
+    columns: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        _settle(self, count=whole_number("count", self.count, 1, MOST_IDS))
+        _settle(self, size=whole_number("size", self.size, 1, WIDEST))
+        if self.columns is not None:
+            picked = {whole_number("a column", c, 0, WIDEST) for c in self.columns}
+            _settle(self, columns=tuple(sorted(picked)))
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        return {"weight": rng.standard_normal((self.count, self.size))}
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        parts, start, width = [], 0, h.shape[1]
+        for column in range(width) if self.columns is None else self.columns:
+            if column >= width:
+                raise ValueError(f"there is no column {column} among {width}")
+            ids = h[:, column]
+            known = (ids >= 0) & (ids < self.count) & (ids == xp.floor(ids))
+            found = connections.embedding(xp, xp.where(known, ids, self.count), weights["weight"])
+            parts += [h[:, start:column], found] if start < column else [found]
+            start = column + 1
+        return xp.concat([*parts, h[:, start:]] if start < width else parts, axis=1)
+
+
+@dataclass(frozen=True)
+class Residual(Layer):
+    """h + layers(h). Its layers' weights are keyed as in a nested Sequential: "2.0.weight"."""
+
+    layers: Sequence[Layer]
+
+    def __post_init__(self) -> None:
+        _settle(self, layers=checked_layers(self.layers))
+
+
+def checked_layers(layers: object) -> tuple[Layer, ...]:
+    if not isinstance(layers, Sequence) or not layers:
+        raise TypeError(f"layers must be a list of at least one layer, not {layers!r}")
+    for position, layer in enumerate(layers):
+        if not isinstance(layer, Layer):
+            raise TypeError(
+                f"layer {position} is {layer!r}, not an instance of mlpcore.Layer; "
+                "wrap a name or a function f(xp, z) in Activation(...)"
+            )
+    return tuple(layers)
+
+
+BUILT_IN: dict[str, type[Layer]] = {
+    kind.__name__: kind
+    for kind in (Linear, Activation, BatchNorm, LayerNorm, RMSNorm, Dropout, Embedding, Residual)
+}

@@ -1,0 +1,120 @@
+"""Building a saved model again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlpcore import container, probes
+from mlpcore.architecture import record_layer
+from mlpcore.container import Contents, PathLike
+from mlpcore.initial import DEEPEST_NESTING, check_size, layer_weights, leaves
+from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
+from mlpcore.names import choose
+from mlpcore.network import MLP, Sequential, dtype_name, own_weights
+from mlpcore.placement import Placement
+from mlpcore.randomness import generator
+from mlpcore.store import HostArrays
+from mlpcore.training.clock import Clock
+from mlpcore.training.snapshot import Snapshot
+
+
+class MissingCodeError(container.FileFormatError):
+    """A file needs a user's function or layer that was not given."""
+
+
+def load(
+    path: PathLike, device: str = "auto", *, code: Any = (), compile: bool | str = "auto"
+) -> Any:
+    """What `save` wrote. `code` lists the functions, layers or layer classes of yours that it uses."""
+    placement = Placement.of(device, "full", compile)
+    candidates = code.values() if isinstance(code, Mapping) else code
+    candidates = list(candidates) if isinstance(candidates, Iterable) else [candidates]
+    contents = container.read(path)
+    with container.reading(path):
+        placement = Placement.of(device, contents.header["precision"], compile)
+        snapshot = Snapshot.read(contents.section(), contents.header["training"])
+        model = _Builder(str(path), contents, snapshot.arrays, candidates, placement).build(
+            contents.header["model"]
+        )
+        snapshot.restore(model._model)
+    return model
+
+
+@dataclass
+class _Builder:
+    path: str
+    contents: Contents
+    arrays: HostArrays
+    code: list[Any]
+    placement: Placement
+
+    def build(self, description: dict[str, Any], prefix: str = "") -> Any:
+        kind = choose("model", description["kind"], {"MLP": MLP, "Sequential": Sequential})
+        dtype = dtype_name(description["dtype"])
+        layers = self._layers(description["layers"], prefix, dtype)
+        check_size(layers)
+        weights = {}
+        for position, layer in leaves(layers):
+            for name, shape in _shapes(layer, dtype).items():
+                weights[position + name] = found = self.arrays[key := prefix + position + name]
+                wanted = "int64" if found.dtype.kind == "i" and name in layer.statistics else dtype
+                if (found.shape, found.dtype) != (shape, wanted):
+                    raise ValueError(
+                        f"{key!r} is {found.dtype}{list(found.shape)}, not {wanted}{list(shape)}"
+                    )
+        network = object.__new__(kind)
+        network._assemble(layers, weights, description["n_in"], dtype, self.placement, Clock(0))
+        return network
+
+    def _layers(self, descriptions: list[Any], prefix: str, dtype: str) -> tuple[Layer, ...]:
+        if prefix.count(".") > DEEPEST_NESTING + 1:
+            raise ValueError("its layers are nested too deep")
+        layers: list[Layer] = []
+        for position, description in enumerate(descriptions):
+            settings, inner = dict(description), f"{prefix}{position}."
+            kind = settings.pop("layer")
+            if kind == "custom":
+                layers.append(self._custom(settings, inner, dtype))
+            elif kind == "Residual":
+                layers.append(Residual(self._layers(settings["layers"], inner, dtype)))
+            else:
+                layers.append(choose("layer", kind, BUILT_IN)(**settings))
+        return checked_layers(layers)
+
+    def _custom(self, description: dict[str, Any], prefix: str, dtype: str) -> Layer:
+        probe, weights = self.contents.section(f"probe {prefix}"), own_weights(self.arrays, prefix)
+        shapes, width = {name: w.shape for name, w in weights.items()}, probe["input"].shape[1]
+        for candidate in self.code:
+            try:
+                if isinstance(candidate, type) and issubclass(candidate, Layer):
+                    candidate = candidate(**description.get("settings", {}))
+                layer = candidate if isinstance(candidate, Layer) else Activation(candidate)
+                if _shapes(layer, dtype) != shapes:
+                    continue
+                part = record_layer(layer, prefix, weights, width, dtype)
+            except (TypeError, ValueError, IndexError):
+                continue  # it is meant for another place in the model, or for none
+            if probes.matches(part, weights, probe):
+                return layer
+        name = f"{description['name']!s:.80}"
+        problem = "nothing in code= computes what it did" if self.code else "files hold no code"
+        raise MissingCodeError(
+            f"{self.path} uses your own {name} as layer {prefix[:-1]}, and {problem}: "
+            f"pass the same code again, as in load(path, code=[{name}])"
+        )
+
+
+def _shapes(layer: Layer, dtype: str) -> dict[str, tuple[int, ...]]:
+    """The shapes of a layer's weights. Large ones are not drawn, since a file can claim any size."""
+    if type(layer) is Linear:
+        return {"weight": (layer.n_out, layer.n_in)} | (
+            {"bias": (layer.n_out,)} if layer.bias else {}
+        )
+    if type(layer) is Embedding:
+        return {"weight": (layer.count, layer.size)}
+    return {
+        name: np.shape(w)
+        for name, w in layer_weights(layer, generator(0, "weights"), dtype).items()
+    }

@@ -1,0 +1,281 @@
+"""Networks: `Sequential`, any stack of layers, and `MLP`, the usual one."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mlpcore import inference, probes
+from mlpcore.architecture import Architecture, Part, declared_width, record
+from mlpcore.backends import dispatch
+from mlpcore.backends.dispatch import Array
+from mlpcore.backends.graph.recorded import Recorded
+from mlpcore.container import Contents
+from mlpcore.formulas.activations import ActivationFunction
+from mlpcore.formulas.initializers import Initializer
+from mlpcore.formulas.losses import Loss
+from mlpcore.initial import draw_weights, leaves
+from mlpcore.inputs import as_rows, real_array
+from mlpcore.layers import (
+    WIDEST,
+    Activation,
+    BatchNorm,
+    Dropout,
+    Layer,
+    LayerNorm,
+    Linear,
+    RMSNorm,
+    checked_layers,
+)
+from mlpcore.names import choose, whole_number
+from mlpcore.placement import Placement
+from mlpcore.randomness import settle_seed, step_key, subkey
+from mlpcore.store import HostArrays, Store
+from mlpcore.trainable import Trainable
+from mlpcore.training import recording
+from mlpcore.training.clock import Clock
+from mlpcore.training.problem import Model
+from mlpcore.training.supervised import Supervised
+
+
+def dtype_name(dtype: Any) -> str:
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
+    return choose(
+        "dtype", "float64" if dtype is float else name, {n: n for n in ("float32", "float64")}
+    )
+
+
+class Sequential(Trainable):
+    """A stack of layers. Call it for inference.
+
+    `n_in` is needed only where the layers do not tell the input's width; without it, such a
+    network is recorded for the width that it is first called with.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        *,
+        init: str | Initializer = "auto",
+        dtype: Any = "float32",
+        device: str = "auto",
+        precision: str = "full",
+        compile: bool | str = "auto",
+        seed: int | None = None,
+        n_in: int | None = None,
+    ) -> None:
+        placement, dtype = Placement.of(device, precision, compile), dtype_name(dtype)
+        layers, clock = checked_layers(layers), Clock(settle_seed(seed))
+        self._chosen_seed = None if seed is None else clock.seed
+        self._assemble(
+            layers, draw_weights(layers, init, clock.seed, dtype), n_in, dtype, placement, clock
+        )
+
+    def _assemble(
+        self,
+        layers: Sequence[Layer],
+        weights: HostArrays,
+        n_in: int | None,
+        dtype: str,
+        placement: Placement,
+        clock: Clock,
+    ) -> None:
+        width, certain = declared_width(layers)
+        if n_in is not None:
+            width, certain = whole_number("n_in", n_in, 1, WIDEST), True
+        self._recorded: Architecture | None = None
+        self._open_layers: Sequence[Layer] = layers
+        try:
+            if width is not None:
+                self._recorded, self._open_layers = record(layers, weights, width, dtype), ()
+        except (ValueError, IndexError):
+            if certain:
+                raise
+        statistics = [p + name for p, layer in leaves(layers) for name in layer.statistics]
+        self._store = Store(weights, statistics, placement.home)
+        self._model = Model({"": self._store}, dtype, placement, clock)
+
+    def _architecture(self, shape: tuple[Any, ...] = ()) -> Architecture:
+        """The record; in a network of open width, the one for an input of this shape."""
+        if self._open_layers and shape and (not self._recorded or self._recorded.n_in != shape[-1]):
+            width = whole_number("the number of features", shape[-1], 1, WIDEST)
+            self._recorded = record(
+                self._open_layers, self._store.weights(), width, self._model.dtype
+            )
+            self._model.forget()
+        if self._recorded is None:
+            raise ValueError("the layers do not tell the width of the input: give Sequential n_in=")
+        return self._recorded
+
+    @property
+    def n_in(self) -> int:
+        return self._architecture().n_in
+
+    @property
+    def n_out(self) -> int:
+        return self._architecture().n_out
+
+    def __call__(self, x: Any) -> Array:
+        """The output for examples along the last axis, in the library and on the device of `x`."""
+        y = self._store.shortcut(x)
+        if y is not None:
+            return y
+        if isinstance(x, Recorded):
+            outputs = recording.current().apply(self._architecture(x.shape), self._store, x)
+            return Recorded(outputs[-1])
+        architecture, given, rows = self._prepared(x)
+        y = inference.forward(architecture, self._store, self._model.placement, rows)
+        return _shaped(y, given, x)
+
+    def eager(self, x: Any) -> Array:
+        """The same as calling it, with each operation run directly by the library of `x`."""
+        architecture, given, rows = self._prepared(x)
+        return _shaped(inference.eager(architecture, self._store, rows), given, x)
+
+    def activations(self, x: Any, training: bool = False) -> list[Array]:
+        """Each layer's output by position; with `training`, as the next step would see it."""
+        architecture, given, rows = self._prepared(x)
+        clock = self._model.clock
+        key = subkey(np.array([step_key(clock.seed, clock.step)], np.uint32), 0).item()
+        outputs = inference.activations(architecture, self._store, rows, key if training else None)
+        return [_shaped(output, given, x) for output in outputs]
+
+    def jacobian(self, x: Any) -> Array:
+        """The derivative of each output by each input: (rows, n_out, n_in)."""
+        architecture, given, rows = self._prepared(x)
+        slopes = inference.jacobian(architecture, self._store, self._model.placement, rows)
+        return _shaped(slopes, given, x)
+
+    def _prepared(self, x: Any) -> tuple[Architecture, tuple[int, ...], Array]:
+        array = real_array(x, "x")
+        architecture = self._architecture(tuple(array.shape))
+        return architecture, tuple(array.shape[:-1]), as_rows(array, architecture.n_in)
+
+    def _objective(self, loss: str | Loss, x: Any) -> recording.Objective:
+        shape = np.shape(x) if self._open_layers and self._recorded is None else ()
+        return Supervised(self._architecture(shape), self._store, loss)
+
+    def _describe(self, contents: Contents, prefix: str = "") -> dict[str, Any]:
+        architecture = self._architecture()
+        for part in architecture.leaves():
+            if part.kind == "custom":
+                weights = own_weights(contents.section(), prefix + part.prefix)
+                probe = probes.make(part, weights)
+                contents.add(f"probe {prefix}{part.prefix}", probe)
+        return {
+            "kind": "MLP" if isinstance(self, MLP) else "Sequential",
+            "dtype": architecture.dtype,
+            "n_in": architecture.n_in,
+            "layers": [part.description for part in architecture.parts],
+        }
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        memo[id(self._recorded)], memo[id(self._open_layers)] = self._recorded, self._open_layers
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+        return twin
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        sizes = {
+            k: math.prod(s)
+            for k, s in self._store.shapes.items()
+            if k not in self._store.statistics
+        }
+        head = f"{type(self).__name__}: {sum(sizes.values()):,} parameters, {self._model.dtype}, on {self.device}"
+        rows = list(_table(self._recorded.parts, sizes)) if self._recorded else []
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = (
+            f"  {position:<{widths[0]}}  {name:<{widths[1]}}  {shape:<{widths[2]}}  {count:>{widths[3]}}"
+            for position, name, shape, count in rows
+        )
+        return "\n".join([head, *map(str.rstrip, lines)])
+
+
+def own_weights(arrays: Mapping[str, Any], prefix: str) -> HostArrays:
+    """One layer's weights, by their own names."""
+    inside = {key[len(prefix) :]: a for key, a in arrays.items() if key.startswith(prefix)}
+    return {name: array for name, array in inside.items() if name.isidentifier()}
+
+
+def _table(parts: Sequence[Part], sizes: Mapping[str, int]) -> Iterator[tuple[str, str, str, str]]:
+    for part in parts:
+        count = sum(sizes.get(part.prefix + name, 0) for name in part.training.inputs())
+        yield (
+            part.prefix[:-1],
+            part.name,
+            f"{part.n_in} -> {part.n_out}",
+            f"{count:,}" if count else "",
+        )
+        yield from _table(part.inside, sizes)
+
+
+def _shaped(result: Array, leading: tuple[int, ...], x: Any) -> Array:
+    if len(leading) != 1:
+        result = dispatch.place_of(result).xp.reshape(result, (*leading, *result.shape[1:]))
+    return dispatch.like(result, x)
+
+
+class MLP(Sequential):
+    """Hidden blocks of Linear, norm, activation and dropout, then a Linear.
+
+    `activation` is a name, a function `f(xp, z)`, or a list with one for each hidden layer.
+    `norm` is "batch", "layer", "rms" or None. Other keywords are those of `Sequential`.
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        activation: str | ActivationFunction | Sequence[str | ActivationFunction] = "relu",
+        norm: str | None = None,
+        *,
+        dropout: float = 0.0,
+        output_activation: str | ActivationFunction | None = None,
+        init: str | Initializer = "auto",
+        dtype: Any = "float32",
+        device: str = "auto",
+        precision: str = "full",
+        compile: bool | str = "auto",
+        seed: int | None = None,
+    ) -> None:
+        if isinstance(widths, str) or np.ndim(widths) != 1 or len(widths) < 2:
+            raise ValueError(
+                f"widths must list the input, any hidden layers and the output, not {widths!r}"
+            )
+        widths = [whole_number("each width", width, 1, WIDEST) for width in widths]
+        hidden = len(widths) - 2
+        if isinstance(activation, list | tuple):
+            activations = [Activation(f) for f in activation]
+        else:
+            activations = [Activation(activation)] * hidden  # type: ignore[arg-type]
+        if len(activations) != hidden:
+            raise ValueError(
+                f"{len(activations)} activations were given for {hidden} hidden layers"
+            )
+        norms = {"batch": BatchNorm, "layer": LayerNorm, "rms": RMSNorm}
+        normalize, drop = None if norm is None else choose("norm", norm, norms), Dropout(dropout)
+        layers: list[Layer] = []
+        for n_in, n_out, nonlinearity in zip(widths, widths[1:], activations, strict=False):
+            layers += [
+                Linear(n_in, n_out),
+                *([normalize(n_out)] if normalize else []),
+                nonlinearity,
+            ]
+            layers += [drop] if drop.p else []
+        layers.append(Linear(widths[-2], widths[-1]))
+        layers += [] if output_activation is None else [Activation(output_activation)]
+        super().__init__(
+            layers,
+            init=init,
+            dtype=dtype,
+            device=device,
+            precision=precision,
+            compile=compile,
+            seed=seed,
+        )

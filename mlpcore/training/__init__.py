@@ -1,0 +1,1 @@
+"""How a model learns: its data, its recorded objective, the update, and the loop around it."""

@@ -1,0 +1,133 @@
+"""Recording an objective: the networks that it calls, and the graph of its loss."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from mlpcore.architecture import Architecture, Pass
+from mlpcore.backends.graph import namespace as xp
+from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
+from mlpcore.randomness import subkey
+from mlpcore.store import Store
+
+Objective = Callable[[Any, Any, dict[str, Any]], Any]
+STEP_KEY = prim.input_("step key", (1, 1), "uint32")
+LOSS, WEIGHT, VALUE = "loss", "/total weight", "value/"
+
+
+@dataclass
+class Recording:
+    """A function being recorded. Its weights are inputs, named by their store's prefix and key."""
+
+    stores: dict[str, Store]
+    changing: frozenset[str] = frozenset()
+    """The weights and statistics that a training step changes. Empty at inference."""
+    statistics: dict[str, Node] = field(default_factory=dict)
+    hidden: set[str] = field(default_factory=set)
+    """The matrices of Linear layers other than each network's last."""
+    depth: int = 0
+    """How many calls of `derivative` are open."""
+    _calls: dict[tuple[str, object], int] = field(default_factory=dict)
+
+    def apply(self, architecture: Architecture, store: Store, x: Recorded) -> list[Node]:
+        """Each layer's output. A network that is not a member is read, and never trained."""
+        if x.ndim != 2 or not isinstance(x.node.rows, Rows) or x.node.width != architecture.n_in:
+            raise ValueError(
+                f"the network takes a batch of shape (rows, {architecture.n_in}), not {x.shape}"
+            )
+        scope = next((prefix for prefix, known in self.stores.items() if known is store), None)
+        if scope is None:
+            self.stores[scope := f"captured {len(self.stores)}."] = store
+        call = self._calls.setdefault((scope, x.node.rows), len(self._calls))
+        applied, hidden = _applied(architecture, x.node, scope, self.changing, call)
+        self.hidden |= hidden
+        if applied.statistics and not self.depth:
+            self.statistics |= substitute(applied.statistics, self.statistics)
+        return applied.outputs
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def current() -> Recording:
+    if (recording := _current.get()) is None:
+        raise RecordingError(
+            "a network can be called in an objective or a loss, but not inside a layer: "
+            "use Residual, or give the layer weights of its own"
+        )
+    return recording
+
+
+@functools.lru_cache(maxsize=64)
+def _applied(
+    architecture: Architecture, x: Node, scope: str, changing: frozenset[str], call: int
+) -> tuple[Pass, set[str]]:
+    """Remembered, since `step` records its objective again each time."""
+    parts = list(architecture.leaves())
+    own = {scope + part.prefix + name for part in parts for name in part.inference.inputs()}
+    statistics = {scope + part.prefix + name for part in parts for name in part.statistics}
+    key = None if changing.isdisjoint(own) else subkey(Recorded(STEP_KEY), call).node
+    x = prim.astype(x, architecture.dtype)
+    matrices = [f"{scope}{part.prefix}weight" for part in parts if part.kind == "Linear"]
+    return architecture.apply(x, key, frozenset(statistics - changing), scope), set(matrices[:-1])
+
+
+@dataclass
+class Task:
+    """A recorded objective."""
+
+    graph: Graph
+    """`LOSS`; for a weighted mean its `WEIGHT`; further values; and new statistics by their keys."""
+    stores: dict[str, Store]
+    learned: tuple[str, ...]
+    hidden: frozenset[str]
+
+
+def record(
+    objective: Objective,
+    model: object,
+    data: dict[str, Any],
+    stores: Mapping[str, Store],
+    learned: tuple[str, ...] = (),
+    statistics: frozenset[str] = frozenset(),
+) -> Task:
+    recording = Recording(dict(stores), statistics.union(learned))
+    with recording.open():
+        result = objective(xp, model, data)
+    results = dict(result) if isinstance(result, Mapping) else {LOSS: result}
+    loss = results.pop(LOSS, None)
+    if not isinstance(loss, Recorded) or loss.node.shape != (1, 1):
+        found = f"shape {loss.shape}" if isinstance(loss, Recorded) else f"{result!r:.80}"
+        raise ValueError(
+            "an objective must return a scalar computed with xp, such as xp.mean(...), "
+            f'or a dict with one under "loss"; not {found}'
+        )
+    graph = Graph(
+        {LOSS: loss.node if loss.node.dtype in prim.FLOATS else lift(loss, "float64").node}
+    )
+    for name, value in results.items():
+        value = lift(value)
+        graph[name if name == WEIGHT else f"{VALUE}{value.ndim}{name}"] = value.node
+    graph |= recording.statistics
+    return Task(graph, recording.stores, learned, frozenset(recording.hidden))
+
+
+def handed_back(name: str, matrix: Any) -> tuple[str, Any]:
+    """A further value under the name and in the shape that the objective gave it."""
+    ndim, label = int(name[len(VALUE)]), name[len(VALUE) + 1 :]
+    return label, matrix.item() if ndim == 0 else matrix.reshape(-1) if ndim == 1 else matrix

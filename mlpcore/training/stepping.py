@@ -1,0 +1,83 @@
+"""Single steps, for users who own the loop and for iterables of batches."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlpcore.backends.dispatch import CPU, to_host
+from mlpcore.backends.graph.varying import VaryingConstants
+from mlpcore.formulas import losses
+from mlpcore.inputs import converted
+from mlpcore.optimizers import Optimizer
+from mlpcore.training.data import Dataset
+from mlpcore.training.problem import Problem
+from mlpcore.training.recording import VALUE, WEIGHT, Task, handed_back
+from mlpcore.training.trainer import Steps
+from mlpcore.training.update import order_name
+
+_MOST_BOUND = 8
+
+
+class Stepper:
+    """Keeps what one problem's steps need from call to call."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.steps: Steps
+        """The last that ran."""
+        self._bound: dict[Hashable, tuple[Steps, list[str]]] = {}
+        self._varying = VaryingConstants()
+
+    def step(self, data: Dataset, optimizer: Optimizer) -> float | dict[str, Any]:
+        problem, numbers, task = self.problem, data.numbers, None
+        key: Hashable = (
+            optimizer.structure,
+            problem.model.placement.device,
+            *[(c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
+        )
+        # A user's function may have captured something that has changed, so it is recorded again.
+        if not problem.supervised or problem.supervised.function not in losses.BY_NAME.values():
+            task = problem.task(data)
+            graph, changed = self._varying.lift(task.graph)
+            task, numbers = replace(task, graph=graph), numbers | changed
+            key = key, tuple(graph.items()), tuple(task.stores.values())
+        bound = self._bound.get(key)
+        if bound is None or not bound[0].is_current():
+            if len(self._bound) >= _MOST_BOUND:
+                del self._bound[next(iter(self._bound))]
+            bound = self._bound[key] = self._bind(task or problem.task(data), data, optimizer)
+        steps, values = bound
+        self.steps = steps
+        if steps.place is CPU and not data.on_card:
+            for each in data.columns:
+                steps.arrays[each.name][...] = each.values
+        else:
+            with steps.place.current():
+                for each in data.columns:
+                    steps.arrays[each.name][...] = converted(each.values, steps.place, each.dtype)
+        for name, number in numbers.items():
+            steps.write(name, number)
+        loss = float(steps.run(1, optimizer, problem.model.clock)[0])
+        if not values:
+            return loss
+        further = (handed_back(name, np.array(to_host(steps.arrays[name]))) for name in values)
+        return {"loss": loss, **dict(further)}
+
+    def weight(self, data: Dataset) -> float:
+        """What the last step's loss counts for in a mean over batches."""
+        if WEIGHT in self.steps.arrays:
+            return float(self.steps.read(WEIGHT, 1)[0])
+        return max(data.lengths.values(), default=1)
+
+    def _bind(self, task: Task, data: Dataset, optimizer: Optimizer) -> tuple[Steps, list[str]]:
+        place = self.problem.place(task, data, data.lengths)
+        tables = {c.name: place.put(np.empty(c.values.shape, c.dtype)) for c in data.columns}
+        trainer = self.problem.trainer(task, optimizer, place)
+        steps = Steps(trainer, task.stores, self.problem.model.clock, tables, data.lengths, 1)
+        for axis, length in data.lengths.items():
+            steps.write(order_name(axis), np.arange(length))
+        return steps, [name for name in task.graph if name.startswith(VALUE)]
