@@ -1,6 +1,6 @@
 """Each elementwise primitive as instructions on vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.expansions import EXPANSIONS, LARGEST_ANGLE, expansion
@@ -92,21 +92,25 @@ def _fma(f: Function, node: Node, a: Value, b: Value, c: Value) -> Value:
     return f.intrinsic("fmuladd", a, b, c)
 
 
-def _expand(f: Function, node: Node, x: Value) -> Value:
-    values: dict[Node, Value] = {}
+def compute(f: Function, node: Node, operands: Sequence[Sequence[Value]]) -> list[Value]:
+    """`node` on several vectors, given each argument's. They go in step, to hide latency."""
+    if node.op not in EXPANSIONS:
+        return [RULES[node.op](f, node, *args) for args in zip(*operands, strict=True)]
+    (inputs,) = operands
+    values: dict[Node, Sequence[Value]] = {}
     for step in ordered([result := expansion(node.op, node.dtype)]):
         if step.op == "input":
-            values[step] = x
+            values[step] = inputs
         elif step.op == "constant":
-            values[step] = ir.splat(x.lanes, ir.SCALARS[step.dtype], step.attr)
+            values[step] = [ir.splat(x.lanes, ir.SCALARS[step.dtype], step.attr) for x in inputs]
         else:
-            values[step] = RULES[step.op](f, step, *(values[arg] for arg in step.args))
-    return values[result]
+            values[step] = compute(f, step, [values[arg] for arg in step.args])
+    if node.op in ("sin", "cos"):
+        return [_mend_huge_angles(f, node, *pair) for pair in zip(inputs, values[result], strict=True)]
+    return list(values[result])
 
 
-def _periodic(f: Function, node: Node, x: Value) -> Value:
-    """The expansion, but for the rare huge angles."""
-    usual = _expand(f, node, x)
+def _mend_huge_angles(f: Function, node: Node, x: Value, usual: Value) -> Value:
     huge = f.compare("ogt", f.intrinsic("fabs", x), ir.splat(x.lanes, x.scalar, LARGEST_ANGLE))
     any_huge = f.call("i1", f"llvm.vector.reduce.or.{ir.suffix(huge.type)}", huge)
     before = f.block
@@ -125,7 +129,7 @@ def _lane_by_lane(f: Function, node: Node, *args: Value) -> Value:
     return result[0]
 
 
-RULES: dict[str, Rule] = dict.fromkeys(EXPANSIONS, _expand) | {
+RULES: dict[str, Rule] = {
     "add": _binary("fadd", "add"),
     "subtract": _binary("fsub", "sub"),
     "multiply": _binary("fmul", "mul"),
@@ -139,8 +143,6 @@ RULES: dict[str, Rule] = dict.fromkeys(EXPANSIONS, _expand) | {
     "floor": _intrinsic("floor"),
     "round": _intrinsic("roundeven"),
     "copysign": _intrinsic("copysign"),
-    "sin": _periodic,
-    "cos": _periodic,
     "atan2": _lane_by_lane,
     "pow": _lane_by_lane,
     "less": _compare("olt", "slt", "ult"),

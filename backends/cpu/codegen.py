@@ -8,13 +8,19 @@ from mlpcore.backends.cpu import moves, products, sweeps
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
 from mlpcore.backends.cpu.layout import Buffer, Layout
-from mlpcore.backends.cpu.rewrites import fuse_multiply_add, pack_right_operands
+from mlpcore.backends.cpu.rewrites import (
+    fuse_multiply_add,
+    pack_right_operands,
+    split_small_gradients,
+)
 from mlpcore.backends.cpu.tile import Operand, Tile
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
 from mlpcore.backends.graph.schedule import Job, Schedule, schedule
 
 WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "matmul": lambda tile, node: products.write_product(tile),
+    "tile_product": lambda tile, node: products.write_product(tile),
+    "tile_sum": lambda tile, node: sweeps.write_tile_sum(tile, node),
     "panels": lambda tile, node: products.write_panels(tile),
     "columns": moves.write_columns,
     "concat": moves.write_concat,
@@ -27,12 +33,13 @@ WRITERS: dict[str, Callable[[Tile, Node], None]] = {
 
 @dataclass(frozen=True)
 class JobEntry:
-    """One job: its function is `job<position>(frame, first row, rows, scratch)`."""
+    """One job: its function is `job<position>(frame, scratch, tile, first row, rows)`."""
 
     stage: int
     axis: Axis
     grain: int
     tile_rows: int
+    """0 where `fixed_tiles` decides."""
     cost: int
     """Roughly the vector instructions for each row."""
     cost_axis: Axis = 1
@@ -51,7 +58,7 @@ class Interface:
 
 
 def plan(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
-    return schedule(pack_right_operands(fuse_multiply_add(graph)), in_place)
+    return schedule(split_small_gradients(pack_right_operands(fuse_multiply_add(graph))), in_place)
 
 
 def generate(
@@ -70,7 +77,7 @@ def generate(
         module.define(_job_function(module, layout, job, slots, bool(in_place)), f"job{position}")
         tiling = layout.tilings[job]
         entries.append(
-            JobEntry(job.stage, job.rows, tiling.grain, tiling.rows, *_cost(job, target))
+            JobEntry(job.stage, job.rows, tiling.grain, 0 if tiling.fixed else tiling.rows, *_cost(job, target))
         )
     scratch = max(tiling.scratch_bytes for tiling in layout.tilings.values())
     buffers = tuple(layout.buffers.values())
@@ -81,7 +88,7 @@ def _job_function(
     module: Module, layout: Layout, job: Job, slots: dict[object, int], iterates: bool
 ) -> Function:
     f = Function(module)
-    frame, start, rows, scratch = map(f.parameter, ("ptr", "i64", "i64", "ptr"))
+    frame, scratch, *extent = map(f.parameter, ("ptr", "ptr", "i64", "i64", "i64"))
 
     def argument(operand: Operand) -> Value:
         if not isinstance(operand, Rows) and operand in layout.offsets:
@@ -98,7 +105,7 @@ def _job_function(
                 WRITERS[kernel.head.op](tile, kernel.head)
             tile.f.finish()
             name = module.define(tile.f)
-            f.call("void", name, start, rows, *map(argument, tile.operands), declare=False)
+            f.call("void", name, *extent, *map(argument, tile.operands), declare=False)
     f.finish()
     return f
 
@@ -130,4 +137,6 @@ def _cost(job: Job, target: Target) -> tuple[int, Axis]:
                 summed[terms] = summed.get(terms, 0) + vectors
             else:
                 fixed += terms * kernel.width // lanes
+        elif head is not None and head.op == "tile_product":
+            fixed += head.args[0].width * vectors
     return next(((cost, axis) for axis, cost in summed.items()), (fixed, 1))

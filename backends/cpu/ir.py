@@ -201,8 +201,8 @@ class Function:
     def store(self, value: Int, pointer: Value) -> None:
         self.do(f"store {typed(value)}, {pointer}, align 1")
 
-    def prefetch(self, pointer: Value, level: int = 1) -> None:
-        options = (Value("i32", str(n)) for n in (0, 4 - level, 1))
+    def prefetch(self, pointer: Value, level: int = 1, write: bool = False) -> None:
+        options = (Value("i32", str(n)) for n in (int(write), 4 - level, 1))
         self.call("void", "llvm.prefetch.p0", pointer, *options)
 
     # Control flow.

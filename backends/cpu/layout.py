@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from mlpcore.backends.cpu.host import Target
+from mlpcore.backends.cpu.ir import Function, Int, Module
 from mlpcore.backends.graph.nodes import Axis, Node
 from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel, Schedule
 
 LINE_BYTES = 64
 BLOCK_ROWS = 6
 LARGEST_TILE = 192
+FIXED_TILE = 128
 
 
 def itemsize(dtype: str) -> int:
@@ -20,6 +23,11 @@ def itemsize(dtype: str) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def fixed_tiles(f: Function, rows: Int) -> Int:
+    """The tile count where it must not depend on the threads: even, for their balance."""
+    return f.times(f.over_up(rows, 2 * FIXED_TILE), 2)
 
 
 def padded_stride(width: int, dtype: str) -> int:
@@ -71,6 +79,13 @@ class Buffer:
     stride: int
     grain: int = 1
     """The rows of the axis that one of its rows stands for."""
+    tile_rows: int = 0
+    """If not 0, it has this many rows for each of the axis's `fixed_tiles`."""
+
+    def shape(self, length: int) -> tuple[int, int]:
+        if self.tile_rows:
+            return cast(int, fixed_tiles(Function(Module()), length)) * self.tile_rows, self.width
+        return -(-length // self.grain), self.width
 
 
 @dataclass
@@ -79,6 +94,7 @@ class Tiling:
     """Tiles start at multiples of this many rows."""
     rows: int
     scratch_bytes: int
+    fixed: bool
 
 
 class Layout:
@@ -115,6 +131,8 @@ class Layout:
             size = blocking.vectors * blocking.lanes * -(-width // blocking.depth)
             return Buffer(None, 1, size, node.dtype, size)
         stride = padded_stride(width, node.dtype) if name in self._padded or not name else width
+        if node.op == "tile_product":
+            return Buffer(None, rows, width, node.dtype, stride, tile_rows=node.args[0].width)
         return Buffer(name, rows, width, node.dtype, stride, GRAIN if node.op == "partial" else 1)
 
     def _tiling(self, job: Job) -> Tiling:
@@ -132,12 +150,14 @@ class Layout:
         # each tile fetches them all, and should be as large as the second cache has room for.
         near = streamed <= self.target.l2_bytes // 2
         room = self.target.l1_bytes * 2 // 3 if near else self.target.l2_bytes * 3 // 4
-        rows = min(LARGEST_TILE, max(48, room // max(1, row_bytes) // 48 * 48))
+        rows = min(LARGEST_TILE, max(48 if near else 96, room // max(1, row_bytes) // 48 * 48))
+        if fixed := "tile_product" in stored:
+            grain, rows = GRAIN, FIXED_TILE
         if isinstance(job.rows, int):
             rows = min(rows, round_up(job.rows, grain))
         for key, start in starts.items():
             self.offsets[key] = start * rows
-        return Tiling(grain, rows, row_bytes * rows)
+        return Tiling(grain, rows, row_bytes * rows, fixed)
 
     def _share_scratch(self, job: Job) -> tuple[dict[Node | tuple[Kernel, Node], int], int]:
         """First-fit places, in bytes for one row, which are reused after their last reader."""

@@ -3,13 +3,15 @@
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
-from mlpcore.backends.cpu.sweeps import Epilogue, cost
+from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
 from mlpcore.backends.cpu.tile import Tile
 
 # A longer epilogue is a loop over the block's rows: unrolled, it would take long to compile.
 _UNROLLED_COST = 7
 # Enough independent sums to hide the latency of a multiply-add.
 _SUMS_IN_FLIGHT = 8
+# Below this many terms a block ends before anything fetched for it could arrive.
+_PREFETCHED_TERMS = 64
 
 
 class _Product:
@@ -21,43 +23,67 @@ class _Product:
         self.form, self.dtype = self.node.attr, self.node.dtype
         self.scalar = ir.SCALARS[self.dtype]
         self.depth = self.blocking.depth if self.form == "nt" else 1
-        self.terms = tile.length(self.a.rows) if self.form == "tn" else self.a.width
         self.epilogue = Epilogue(tile)
+        # Which rows of the result to compute, and which terms of their sums.
+        self.axis, self.rows = tile.axis, tile.rows
+        self.terms = tile.length(self.a.rows) if self.form == "tn" else self.a.width
+        self.by_tile = self.node.op == "tile_product"
+        if self.by_tile:
+            self.axis = self.rows = self.a.width
+            self.terms = tile.rows
+        buffers = tile.layout.buffers
+        touched = (n for n in self.epilogue.steps + self.epilogue.plain if n in buffers)
+        far = {buffers[n].name or n: n for n in touched if n.shape == self.node.shape}
+        self.far = list(far.values()) if self.node.width >= tile.lanes and not self.by_tile else []
+        """What the epilogue reads or writes outside the tile."""
 
     def write(self) -> None:
         tile, f, panel = self.tile, self.f, self.blocking.panel
         with self.epilogue.reductions():
-            pairs = f.times(f.over(tile.rows, 2), 2)
+            pairs = f.times(f.over(self.rows, 2), 2)
             if pairs != 0:
                 for column, width in tile.pieces(self.node.width, panel):
                     height = BLOCK_ROWS * (2 if 2 * width <= panel else 1)
-                    tall = f.times(f.over(tile.rows, height), height)
-                    if not isinstance(tile.axis, int) or tile.axis >= height:
+                    tall = f.times(f.over(self.rows, height), height)
+                    if not isinstance(self.axis, int) or self.axis >= height:
                         with f.loop(0, tall, height) as row:
                             self._block(row, height, column, width)
                     with f.loop(tall, pairs, 2) as row:
                         self._block(row, 2, column, width)
             # A last row has no neighbours to share loads with, so it takes several panels at once.
-            if not isinstance(tile.axis, int) or tile.axis % 2 or tile.axis == 1:
-                with tile.count(pairs, tile.rows) as row:
+            if not isinstance(self.axis, int) or self.axis % 2:
+                with tile.count(pairs, self.rows) as row:
                     for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
                         self._block(row, 1, column, width)
 
     def _block(self, row: Int, height: int, column: Int, width: int) -> None:
         """Every block adds a sum's terms in the same order, so a row's place changes no bit."""
         tile, f = self.tile, self.f
-        vectors = -(-width // tile.lanes)
-        sums = [ir.splat(tile.lanes, self.scalar, 0)] * (height * vectors)
-        self._prefetch_epilogue(row, height, column, width)
-        if self.form == "tn":
+        sums = [ir.splat(tile.lanes, self.scalar, 0)] * (height * -(-width // tile.lanes))
+        if self.by_tile:
+            left = tile.address(self.a, 0, row)
+        elif self.form == "tn":
             left = tile.anywhere(self.a, 0, f.add(tile.start, row))
         else:
             left = tile.address(self.a, row)
         steps = f.over(self.terms, self.depth)
-        with f.loop(0, steps, carried=sums) as step:
-            self._accumulate(sums, left, step, column, width, self.depth)
-            if height >= BLOCK_ROWS:
-                self._prefetch_right(row, height, step, column, width)
+
+        def accumulate(first: Int, stop: Int) -> None:
+            with f.loop(first, stop, carried=sums) as step:
+                self._accumulate(sums, left, step, column, width, self.depth)
+                if height >= BLOCK_ROWS and not self.by_tile:
+                    self._prefetch_right(row, height, step, column, width)
+
+        brief = isinstance(steps, int) and steps < _PREFETCHED_TERMS
+        if self.far and height >= BLOCK_ROWS and not brief:
+            # A row's prefetches at a time: all at once, they would hold up the sums.
+            share = f.over(steps, height + 2)
+            with f.loop(0, height, carried=sums) as i:
+                self._prefetch_epilogue(f.add(row, i), column, width)
+                stop = f.select(f.compare("eq", i, height - 1), steps, f.times(f.add(i, 1), share))
+                accumulate(f.times(i, share), stop)
+        else:
+            accumulate(0, steps)
         if isinstance(self.terms, int) and self.terms % self.depth:
             self._accumulate(sums, left, steps, column, width, self.terms % self.depth)
         self._finish([self._gather_depth(total) for total in sums], row, height, column, width)
@@ -88,7 +114,7 @@ class _Product:
     def _right(self, step: Int, column: Int, width: int) -> list[Value]:
         tile, f, panel = self.tile, self.f, self.blocking.panel
         if self.form != "nt":
-            pointer = tile.anywhere(self.b, step, column)
+            pointer = (tile.address if self.by_tile else tile.anywhere)(self.b, step, column)
             return [
                 tile.load(self.dtype, f.offset(pointer, self.scalar, j), tile.mask(width - j))
                 for j in range(0, width, tile.lanes)
@@ -118,20 +144,12 @@ class _Product:
         else:
             f.prefetch(tile.anywhere(self.b, step, f.add(following, share)), level=2)
 
-    def _prefetch_epilogue(self, row: Int, height: int, column: Int, width: int) -> None:
-        """Fetch what the epilogue will touch outside the tile while the sums are formed."""
+    def _prefetch_epilogue(self, row: Int, column: Int, width: int) -> None:
         tile, f = self.tile, self.f
-        far = [
-            n
-            for n in dict.fromkeys(self.epilogue.steps + self.epilogue.plain)
-            if n in tile.layout.buffers and n.shape == self.node.shape and n.width >= tile.lanes
-        ]
-        distinct = {tile.layout.buffers[n].name or n: n for n in far}
-        if distinct and height > 1:
-            with f.loop(row, f.add(row, height)) as each:
-                for node in distinct.values():
-                    for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
-                        f.prefetch(tile.address(node, each, f.add(column, j)), level=2)
+        for node in self.far:
+            for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
+                write = node in self.epilogue.plain
+                f.prefetch(tile.address(node, row, f.add(column, j)), 1 if write else 2, write)
 
     def _gather_depth(self, total: Value) -> Value:
         """Add up the `depth` lanes of each column."""
@@ -146,13 +164,13 @@ class _Product:
         vectors = len(sums) // height
         if cost(tile.kernel) <= _UNROLLED_COST:
             for first in range(0, width, panel):
-                shared: dict[tuple[object, int], Value] = {}
+                shared: Vectors = {}
                 for i in range(height):
                     part = sums[i * vectors + first // tile.lanes :]
                     size = min(panel, width - first)
                     self.epilogue.write_panel(
                         f.add(row, i), f.add(column, first), size, part, shared
-                    )  # type: ignore[arg-type]
+                    )
             return
         type_ = sums[0].type
         parked = f.allocate(type_, len(sums))

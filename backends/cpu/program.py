@@ -2,7 +2,9 @@
 
 import functools
 import json
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import astuple
 from itertools import groupby
 from typing import Any
@@ -23,6 +25,7 @@ Matrix = NDArray[Any]
 MOST_ROWS = 2**31 - 1
 # Vector instructions: below the first a call keeps the GIL, and the second takes about a second.
 _BRIEF_WORK, _LONG_WORK = 100_000, 1 << 32
+_MOST_SPARE_BYTES = 64 << 20
 
 
 class Program:
@@ -43,6 +46,8 @@ class Program:
         self.interface, self.library = _compile(_Source(graph, padded, in_place, host.target()))
         self.outputs = set(graph) - in_place
         self.in_place = in_place
+        self.spare: deque[tuple[dict[Axis, int], list[Matrix]]] = deque(maxlen=2)
+        """The memory of the last frames to end: fresh pages can cost more than a short run."""
         face = self.interface
         self.axis_slots = {axis: len(face.buffers) + i for i, axis in enumerate(face.axes)}
         jobs = list(zip(face.jobs, self.library.addresses, strict=True))
@@ -52,6 +57,14 @@ class Program:
 
     def bind(self, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]) -> "Frame":
         return Frame(self, arrays, rows)
+
+    def take_spare(self, lengths: Mapping[Axis, int]) -> list[Matrix] | None:
+        with suppress(IndexError):  # another thread took the last
+            for _ in range(len(self.spare)):
+                if (entry := self.spare.popleft())[0] == lengths:
+                    return entry[1]
+                self.spare.append(entry)
+        return None
 
     def _as_input(self, node: Node) -> Node:
         if node.op != "array":
@@ -119,6 +132,7 @@ class Frame:
     def __init__(
         self, program: Program, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]
     ) -> None:
+        self._inner: list[Matrix] = []
         self.program, self.arrays = program, program.captured | dict(arrays)
         buffers = program.interface.buffers
         self._lengths = {a: a if isinstance(a, int) else rows[a] for a in program.interface.axes}
@@ -127,8 +141,7 @@ class Frame:
         for buffer in buffers:
             if buffer.name in program.outputs and buffer.name not in self.arrays:
                 self.arrays[str(buffer.name)] = np.empty(self._shape(buffer), buffer.dtype)
-        inner = [(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name]
-        self._inner = memory.allocate(inner)
+        self._inner = program.take_spare(self._lengths) or memory.allocate([(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name])
         spare = iter(self._inner)
         held = [self._checked(buffer) if buffer.name else next(spare) for buffer in buffers]
         self.words = np.array([*map(address, held), *self._lengths.values()], np.int64)
@@ -143,22 +156,25 @@ class Frame:
         self._setup = pool, address(program.setup), frame
         self._advance_at = address(self._advance) if sequences else None
 
+    def __del__(self) -> None:
+        if self._inner and sum(array.nbytes for array in self._inner) <= _MOST_SPARE_BYTES:
+            self.program.spare.append((self._lengths, self._inner))
+
     def _shape(self, buffer: Buffer) -> tuple[int, int]:
-        return -(-self._lengths[buffer.rows] // buffer.grain), buffer.width
+        return buffer.shape(self._lengths[buffer.rows])
 
     def _checked(self, buffer: Buffer) -> Matrix:
         array, shape = self.arrays[str(buffer.name)], self._shape(buffer)
-        strides = buffer.stride * array.itemsize, array.itemsize
+        strides, flags = (buffer.stride * array.itemsize, array.itemsize), array.flags
         written = buffer.name in self.program.outputs or buffer.name in self.program.in_place
         if not (
             array.dtype == buffer.dtype
             and array.ndim in (2, 3)
             and array.shape[-2:] == shape
-            and all(
-                n == 1 or a == b for n, a, b in zip(shape, array.strides[-2:], strides, strict=True)
-            )
-            and array.flags.aligned
-            and (array.flags.writeable or not written)
+            and (shape[0] == 1 or array.strides[-2] == strides[0])
+            and (shape[1] == 1 or array.strides[-1] == strides[1])
+            and flags.aligned
+            and (flags.writeable or not written)
         ):
             raise ValueError(
                 f"{buffer.name!r} must be {buffer.dtype}{list(shape)} with strides {strides}, "

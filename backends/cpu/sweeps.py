@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from mlpcore.backends.cpu import arithmetic, ir
 from mlpcore.backends.cpu.expansions import EXPANSIONS
 from mlpcore.backends.cpu.ir import Function, Int, Value
+from mlpcore.backends.cpu.layout import fixed_tiles
 from mlpcore.backends.cpu.tile import Mask, Tile
 from mlpcore.backends.graph.nodes import Node, ordered
 from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import COSTLY, FOLDS, GRAIN, Kernel
+
+Vectors = dict[Node, Sequence[Value]]
 
 
 def cost(kernel: Kernel) -> int:
@@ -91,30 +94,28 @@ class Epilogue:
         column: Int,
         width: int,
         products: Sequence[Value] = (),
-        shared: dict[tuple[Node, int], Value] | None = None,
+        shared: Vectors | None = None,
     ) -> None:
         """One row of one panel. `shared` carries loads that are the same for the next row."""
         tile, f = self.tile, self.f
-        shared = {} if shared is None else shared
-        terms: dict[Node, list[Value]] = {n: [] for n in self.folds if n.op != "partial"}
-        for vector, first in enumerate(range(0, width, tile.lanes)):
-            at, mask = f.add(column, first), tile.mask(width - first)
-            known = {n: value for (n, v), value in shared.items() if v == vector}
-            if self.kernel.head is not None:
-                known[self.kernel.head] = products[vector]
-            values = self._evaluate(known, row, at, mask, down=False)
+        places = [(f.add(column, j), tile.mask(width - j)) for j in range(0, width, tile.lanes)]
+        values = dict(shared or {})
+        if self.kernel.head is not None:
+            values[self.kernel.head] = products[: len(places)]
+        self._evaluate(values, row, places, down=False)
+        if shared is not None:
             same = (n for n in self.steps if n.rows == 1 and n not in self.kernel.computes)
-            shared.update({(n, vector): values[n] for n in same})
-            for node in self.folds:
-                term = values[node.args[0]]
-                if node.op == "partial":
+            shared.update({n: values[n] for n in same})
+        for node in self.folds:
+            terms = list(zip(values[node.args[0]], places, strict=True))
+            if node.op == "partial":
+                for term, (at, mask) in terms:
                     pointer = tile.address(node, row, at)
                     total = fold(f, node, tile.load(node.dtype, pointer, mask), term)
                     tile.store(total, pointer, mask)
-                else:
-                    terms[node].append(self._masked(node, term, mask))
-        for node, vectors in terms.items():
-            total = reduce(lambda a, b: fold(f, node, a, b), vectors)
+                continue
+            masked = [self._masked(node, term, mask) for term, (_, mask) in terms]
+            total = reduce(partial(fold, f, node), masked)
             if node in self.running:
                 pointer = self._running(node, row)
                 tile.store(fold(f, node, tile.load(node.dtype, pointer), total), pointer)
@@ -125,9 +126,10 @@ class Epilogue:
         """In a kernel one column wide, a vector of rows."""
         tile, f = self.tile, self.f
         mask = tile.mask(tile.rows if row == 0 else f.binary("sub", tile.rows, row))
-        values = self._evaluate({}, row, 0, mask, down=True)
+        values: Vectors = {}
+        self._evaluate(values, row, [(0, mask)], down=True)
         for node in self.folds:
-            part = fold_lanes(f, node, self._masked(node, values[node.args[0]], mask), tile.lanes)
+            part = fold_lanes(f, node, self._masked(node, values[node.args[0]][0], mask), tile.lanes)
             pointer = tile.address(node, row)
             f.store(fold(f, node, f.load(part.type, pointer), part), pointer)
 
@@ -135,18 +137,19 @@ class Epilogue:
         return term if mask is None else self.f.select(mask, term, neutral(node, term.lanes))
 
     def _evaluate(
-        self, values: dict[Node, Value], row: Int, column: Int, mask: Mask, down: bool
-    ) -> dict[Node, Value]:
-        """Compute one vector of every value, then store: an update may overwrite what it reads."""
+        self, values: Vectors, row: Int, places: Sequence[tuple[Int, Mask]], down: bool
+    ) -> None:
+        """Compute every value before any is stored: an update may overwrite what it reads."""
         for node in self.steps:
             if node in self.kernel.computes:
-                args = [values[arg] for arg in node.args]
-                values[node] = arithmetic.RULES[node.op](self.f, node, *args)
+                values[node] = arithmetic.compute(self.f, node, [values[arg] for arg in node.args])
+            elif node not in values and node.width == 1:
+                values[node] = [self._fetch(node, row, *places[0], down)] * len(places)
             elif node not in values:
-                values[node] = self._fetch(node, row, column, mask, down)
+                values[node] = [self._fetch(node, row, *place, down) for place in places]
         for node in self.plain:
-            self.tile.store(values[node], self.tile.address(node, row, column), mask)
-        return values
+            for value, (column, mask) in zip(values[node], places, strict=True):
+                self.tile.store(value, self.tile.address(node, row, column), mask)
 
     def _fetch(self, node: Node, row: Int, column: Int, mask: Mask, down: bool) -> Value:
         tile, f = self.tile, self.f
@@ -177,3 +180,20 @@ def write_sweep(tile: Tile) -> None:
             with tile.count(0, tile.rows) as row:
                 for column, width in tile.pieces(tile.kernel.width, tile.blocking.panel):
                     epilogue.write_panel(row, column, width)
+
+
+def write_tile_sum(tile: Tile, node: Node) -> None:
+    """Add up the tiles' products, in order, and go on with the epilogue."""
+    f, (products,) = tile.f, node.args
+    epilogue, count = Epilogue(tile), fixed_tiles(f, tile.length(products.rows))
+    with epilogue.reductions(), tile.count(0, tile.rows) as row:
+        for column, width in tile.pieces(node.width, tile.blocking.panel):
+            firsts = range(0, width, tile.lanes)
+            sums = [ir.splat(tile.lanes, ir.SCALARS[node.dtype], 0)] * len(firsts)
+            with f.loop(0, count, carried=sums) as number:
+                at = f.add(f.times(number, tile.length(node.rows)), f.add(tile.start, row))
+                for i, j in enumerate(firsts):
+                    pointer = tile.anywhere(products, at, f.add(column, j))
+                    term = tile.load(node.dtype, pointer, tile.mask(width - j))
+                    sums[i] = f.binary("fadd", sums[i], term)
+            epilogue.write_panel(row, column, width, sums)

@@ -19,11 +19,12 @@ def stored_type(dtype: str) -> str:
 
 
 class Tile:
-    """The function of one kernel. It takes the tile's first row, its row count and `operands`."""
+    """The function of one kernel. It takes the tile's number, first row and rows, then `operands`."""
 
     def __init__(self, module: Module, layout: Layout, job: Job, kernel: Kernel) -> None:
         self.f = Function(module)
         self.layout, self.kernel, self.axis = layout, kernel, job.rows
+        self.number = self.f.parameter("i64")
         self.start: Int = self.f.parameter("i64")
         self.rows: Int = self.f.parameter("i64")
         if isinstance(job.rows, int) and job.rows == 1:
@@ -50,7 +51,9 @@ class Tile:
 
     def address(self, node: Node, row: Int, column: Int = 0) -> Value:
         """The address of an element, with rows counted from the start of the tile."""
-        if node in self.layout.buffers:
+        if node.op == "tile_product":
+            row = self.f.add(self.f.times(self.number, node.args[0].width), row)
+        elif node in self.layout.buffers:
             row = 0 if node.rows == 1 else self.f.add(self.start, row)
         return self.anywhere(node, self.f.over(row, GRAIN) if node.op == "partial" else row, column)
 

@@ -2,6 +2,7 @@
 
 import builtins
 import difflib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -204,6 +205,7 @@ def atanh(x: Recorded) -> Recorded:
 # Making arrays.
 
 
+@functools.cache
 def _name(dtype: Any) -> str:
     name: str = np.dtype(dtype).name
     if name not in _prim.DTYPES:

@@ -224,6 +224,24 @@ def common_dtype(*operands: Any) -> str:
 
 def apply(op: str, *operands: Any) -> Recorded:
     """An elementwise primitive, with the promotion and broadcasting of the Array API."""
+    # Remembered, since a function is recorded again at each single step.
+    key: list[object] = [op]
+    for x in operands:
+        if type(x) not in (Recorded, int, float):
+            return _apply(op, operands)
+        key.append((x.node, x.ndim) if type(x) is Recorded else repr(x))
+    if (result := _applied.get(frozen := tuple(key))) is None:
+        if len(_applied) > _MOST_REMEMBERED:
+            _applied.clear()
+        result = _applied[frozen] = _apply(op, operands)
+    return result
+
+
+_MOST_REMEMBERED = 4096
+_applied: dict[tuple[object, ...], Recorded] = {}
+
+
+def _apply(op: str, operands: tuple[Any, ...]) -> Recorded:
     condition = [lift(operands[0], "bool")] if op == "where" else []
     dtype = common_dtype(*operands[len(condition) :])
     if op in prim.FLOAT_ONLY and dtype not in prim.FLOATS:

@@ -17,9 +17,10 @@ from mlpcore.backends.graph.nodes import Axis, Graph, Node, node, ordered, rewri
 from mlpcore.backends.graph.stages import LEAVES, assign_stages, batch_free, is_row_local
 
 GRAIN = 16
-# "fma" is a·b + c, which a code generator may introduce.
+# A code generator may introduce "fma", which is a·b + c, and "tile_sum", a product in parts.
 POINTWISE = prim.ELEMENTWISE | {"fma"}
 FOLDS = prim.REDUCTIONS | {"partial"}
+PRODUCTS = frozenset({"matmul", "tile_sum"})
 COSTLY = prim.TRANSCENDENTAL | {"divide", "sqrt"}
 
 
@@ -113,7 +114,7 @@ def _fuses_into(arg: Node, user: Node) -> bool:
     """Whether `user` can take `arg` from a register, inside one loop."""
     return (
         user.op in POINTWISE | FOLDS
-        and (arg.op in POINTWISE or arg.op == "matmul")
+        and (arg.op in POINTWISE or arg.op in PRODUCTS)
         and arg.shape == _domain(user)
     )
 
@@ -195,7 +196,7 @@ def _defer_unsafe_updates(planned: Schedule, in_place: frozenset[str]) -> None:
             return job.stage < new_job.stage
         uses = [(n, i) for n in kernel.computes for i, arg in enumerate(n.args) if arg is old]
         if kernel is new_kernel:
-            return new.op in POINTWISE | {"matmul"} and all(n is not kernel.head for n, _ in uses)
+            return new.op in POINTWISE | PRODUCTS and all(n is not kernel.head for n, _ in uses)
         earlier = job.kernels.index(kernel) < job.kernels.index(new_kernel)
         return earlier and all(is_row_local(n, i) for n, i in uses)
 

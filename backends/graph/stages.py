@@ -14,7 +14,7 @@ def is_row_local(node: Node, position: int) -> bool:
         return position == 0 and node.attr != "tn"
     if node.op == "gather":
         return position == 1
-    if node.op in ("transpose", "scatter_add", "combine"):
+    if node.op in ("transpose", "scatter_add", "combine", "tile_sum"):
         return False
     return node.args[position].rows == node.rows
 

@@ -18,7 +18,7 @@ from mlpcore.training.data import Column, Dataset, Index
 from mlpcore.training.problem import Problem
 from mlpcore.training.recording import WEIGHT
 from mlpcore.training.stepping import Stepper
-from mlpcore.training.trainer import Steps, work_of
+from mlpcore.training.trainer import Steps
 from mlpcore.training.update import order_name
 
 # One native call takes at most this many steps or multiply-adds, so Ctrl-C is heard soon.
@@ -59,10 +59,7 @@ class ArrayEpochs:
 
         self.place: Place = problem.place(self.task, data, self.size)
         self.trainer = problem.trainer(self.task, optimizer, self.place)
-        work = problem.model.remembered(
-            ("work", self.trainer, *self.size.items()), lambda: work_of(self.task.graph, self.size)
-        )
-        self.capacity = max(1, min(self.full, _MOST_STEPS, _MOST_WORK // work))
+        self.capacity = max(1, min(self.full, _MOST_STEPS, _MOST_WORK // self.task.work(self.size)))
         self.staged = {c.axis for c in data.columns if not self._fits(c)}
         for each in data.columns:
             if each.axis in self.staged:

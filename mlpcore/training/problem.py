@@ -13,6 +13,7 @@ from mlpcore.backends.dispatch import CPU, Array, Place, to_host
 from mlpcore.backends.graph.gradients import gradients
 from mlpcore.backends.graph.nodes import Graph, Rows
 from mlpcore.backends.locks import ForkSafeLock
+from mlpcore.formulas import losses
 from mlpcore.names import choose
 from mlpcore.optimizers import Optimizer
 from mlpcore.placement import GPU_STEP_WORK, Placement
@@ -23,7 +24,7 @@ from mlpcore.training.clock import Clock
 from mlpcore.training.data import Dataset
 from mlpcore.training.recording import LOSS, STEP_KEY, WEIGHT, Objective, Task
 from mlpcore.training.supervised import Supervised
-from mlpcore.training.trainer import Trainer, arrays_at, work_of
+from mlpcore.training.trainer import Trainer, arrays_at
 from mlpcore.training.update import learned_inputs
 
 T = TypeVar("T")
@@ -98,6 +99,8 @@ class Problem:
         self.learned, self.statistics = model.selected(train)
         self.class_weight = class_weight
         self.supervised = objective if isinstance(objective, Supervised) else None
+        self.is_fixed = bool(self.supervised and self.supervised.function in losses.BY_NAME.values())
+        """A user's function is not: it may capture something that changes."""
 
     def dataset(self, x: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
         if self.supervised:
@@ -114,17 +117,24 @@ class Problem:
         return self.dataset(*item)
 
     def task(self, data: Dataset, training: bool = True) -> Task:
-        given = self.objective, self.view, data.placeholders(), self.model.stores
-        if not training:
-            return recording.record(*given)
         # One row has no variance, so it is normalized by the running statistics.
         lone = 1 in data.lengths.values()
-        return recording.record(*given, self.learned, frozenset() if lone else self.statistics)
+        changing = (self.learned, frozenset() if lone else self.statistics) if training else ()
+
+        def record() -> Task:
+            given = self.objective, self.view, data.placeholders(), self.model.stores
+            return recording.record(*given, *changing)
+
+        if not self.is_fixed:
+            return record()
+        assert self.supervised
+        columns = [(c.values.shape[1], c.ndim, c.dtype) for c in data.columns]
+        return self.model.remembered((self.supervised.name, *changing, *columns), record)
 
     def place(self, task: Task, data: Dataset, rows: Mapping[Rows, int]) -> Place:
         placement = self.model.placement
         first = data.columns[0].values if data.columns else None
-        return placement.place or placement.choose(first, work_of(task.graph, rows) > GPU_STEP_WORK)
+        return placement.place or placement.choose(first, task.work(rows) > GPU_STEP_WORK)
 
     def trainer(self, task: Task, optimizer: Optimizer, place: Place) -> Trainer:
         key = "trainer", tuple(task.graph.items()), task.learned, optimizer.structure, place.key

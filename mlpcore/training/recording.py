@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from typing import Any
 from mlpcore.architecture import Architecture, Pass
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
 from mlpcore.randomness import subkey
 from mlpcore.store import Store
@@ -96,6 +97,18 @@ class Task:
     stores: dict[str, Store]
     learned: tuple[str, ...]
     hidden: frozenset[str]
+
+    @functools.cached_property
+    def _row_work(self) -> Counter[Axis]:
+        work: Counter[Axis] = Counter()
+        for n in self.graph.nodes():
+            work[n.rows] += n.width * (n.args[0].width if n.op == "matmul" else 1)
+        return work
+
+    def work(self, rows: Mapping[Rows, int]) -> int:
+        """Roughly the multiply-adds of a training step on batches of these sizes."""
+        lengths = ((a if isinstance(a, int) else rows[a], n) for a, n in self._row_work.items())
+        return 3 * sum(length * work for length, work in lengths)
 
 
 def record(

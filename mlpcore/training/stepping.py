@@ -10,7 +10,6 @@ import numpy as np
 
 from mlpcore.backends.dispatch import CPU, to_host
 from mlpcore.backends.graph.varying import VaryingConstants
-from mlpcore.formulas import losses
 from mlpcore.inputs import converted
 from mlpcore.optimizers import Optimizer
 from mlpcore.training.data import Dataset
@@ -39,8 +38,7 @@ class Stepper:
             problem.model.placement.device,
             *[(c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
         )
-        # A user's function may have captured something that has changed, so it is recorded again.
-        if not problem.supervised or problem.supervised.function not in losses.BY_NAME.values():
+        if not problem.is_fixed:
             task = problem.task(data)
             graph, changed = self._varying.lift(task.graph)
             task, numbers = replace(task, graph=graph), numbers | changed

@@ -11,7 +11,7 @@ import numpy as np
 from mlpcore import schedules
 from mlpcore.backends import programs
 from mlpcore.backends.dispatch import Array, Place, to_host
-from mlpcore.backends.graph.nodes import Graph, Rows
+from mlpcore.backends.graph.nodes import Rows
 from mlpcore.names import real_number
 from mlpcore.optimizers import Optimizer
 from mlpcore.randomness import step_key
@@ -37,16 +37,6 @@ def arrays_at(stores: Mapping[str, Store], place: Place) -> dict[str, Array]:
         for prefix, store in stores.items()
         for name, array in store.at(place).arrays.items()
     }
-
-
-def work_of(graph: Graph, rows: Mapping[Rows, int]) -> int:
-    """Roughly the multiply-adds of a training step on the objective `graph`."""
-    return 3 * sum(
-        (n.rows if isinstance(n.rows, int) else rows[n.rows])
-        * n.width
-        * (n.args[0].width if n.op == "matmul" and n.attr != "tn" else 1)
-        for n in graph.nodes()
-    )
 
 
 class Trainer:
