@@ -57,7 +57,9 @@ class Place:
         with self.current():
             if card_of(x) == self.name:
                 return x if compat.is_cupy_array(x) else self.xp.from_dlpack(x)
-            return self.xp.asarray(np.require(to_host(x), requirements="CW"), device=self.device)
+            return self.xp.asarray(
+                np.require(to_host(x), requirements=["C", "W"]), device=self.device
+            )
 
 
 CPU = Place("cpu", np)

@@ -4,8 +4,10 @@ from mlpcore import formulas
 from mlpcore.backends.dispatch import DeviceError
 from mlpcore.backends.graph.recorded import RecordingError
 from mlpcore.container import FileFormatError
+from mlpcore.derivatives import derivative
 from mlpcore.device_list import devices
 from mlpcore.formulas.special import stop_gradient
+from mlpcore.group import Group
 from mlpcore.layers import (
     Activation,
     BatchNorm,
@@ -39,6 +41,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "FileFormatError",
+    "Group",
     "History",
     "Layer",
     "LayerNorm",
@@ -50,6 +53,7 @@ __all__ = [
     "Residual",
     "Sequential",
     "Warmup",
+    "derivative",
     "devices",
     "formulas",
     "load",

@@ -6,12 +6,13 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.gradients import crosses_rows
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder, with_shape
 from mlpcore.layers import BUILT_IN, WIDEST, Activation, Dropout, Embedding, Layer, Residual
@@ -164,7 +165,7 @@ def record_layer(
     try:
         output = _layer_output(layer.forward(xp, held, h), dtype)
         training = inference = Graph({OUTPUT: output})
-        if crosses_rows(output):
+        if crosses_rows(output, h.node) or _knows_its_batch(output):
             raise RecordingError(
                 "at inference a row's output may depend on that row alone: reduce with axis=-1, "
                 "and keep batch statistics to forward_training"
@@ -196,20 +197,21 @@ def _layer_output(value: object, dtype: str) -> Node:
     return prim.astype(value.node, dtype)
 
 
-def crosses_rows(output: Node) -> bool:
-    """Whether a row of `output` depends on the other rows, on their count or on its own place."""
+def _knows_its_batch(output: Node) -> bool:
+    """Whether `output` uses the number of rows, or a row's place among them."""
     return any(
         n.op == "row_count"
-        or (n.op == "row_index" and isinstance(n.rows, Rows))
-        or (n.op == "gather" and isinstance(n.args[0].rows, Rows))
-        or any(isinstance(arg.rows, Rows) and arg.rows != n.rows for arg in n.args)
+        or (n.op == "row_index" and n.rows == ROWS)
+        or any(arg.rows == ROWS and n.rows != ROWS for arg in n.args)
         for n in ordered([output])
     )
 
 
 def describe(layer: Layer) -> dict[str, Any]:
-    fields = dataclasses.fields(layer) if dataclasses.is_dataclass(layer) else ()
-    settings = {f.name: getattr(layer, f.name) for f in fields if f.name != "initializer"}
+    settings: dict[str, Any] = {}
+    if dataclasses.is_dataclass(instance := cast(Any, layer)):
+        names = (f.name for f in dataclasses.fields(instance) if f.name != "initializer")
+        settings = {name: getattr(layer, name) for name in names}
     if type(layer) is Activation and callable(layer.f):
         function = getattr(layer.f, "func", layer.f)
         return {"layer": "custom", "name": getattr(function, "__name__", type(function).__name__)}

@@ -12,7 +12,7 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f'this needs {module.partition(".")[0]}: install the extra with pip install ".[{extra}]"'
+            f'this needs {module.partition(".")[0]}: get it with pip install ".[{extra}]"'
         ) from error
 
 

@@ -11,7 +11,7 @@ from mlpcore.backends import dispatch, programs
 from mlpcore.backends.cpu.program import MOST_ROWS, Program
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.gradients import gradients
+from mlpcore.backends.graph.gradients import gradients, tangent
 from mlpcore.backends.graph.nodes import Graph
 from mlpcore.inputs import converted
 from mlpcore.placement import GPU_CALL_WORK, Placement
@@ -182,9 +182,7 @@ def jacobian(architecture: Architecture, store: Store, placement: Placement, x: 
         if n_out <= n_in:
             (slope,) = gradients(y, [source], direction)
         else:
-            # The backward pass is linear in its seed, so its derivative by that goes forward.
-            seed = prim.input_("seed", y.shape, dtype)
-            (slope,) = gradients(gradients(y, [source], seed)[0], [seed], direction)
+            slope = tangent(y, source, direction)
         return programs.build(
             Graph(slope=slope), place, placement.compiled, frozenset(weights.arrays)
         )

@@ -28,7 +28,7 @@ def real_array(x: Any, name: str) -> Array:
             raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
         # NumPy has no bfloat16.
         return xp.astype(x, xp.float32) if "float16" in str(x.dtype) else x
-    if hasattr(x, "mask") and isinstance(x, np.ndarray) and np.any(x.mask):
+    if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
         raise ValueError(f"{name} has masked values: fill them with {name}.filled(value)")
     for column, kind in getattr(x, "schema", {}).items() if hasattr(x, "dtypes") else ():
         if kind.is_temporal():  # Polars would turn these into numbers without a word
@@ -103,7 +103,8 @@ def as_rows(x: Array, width: int, name: str = "x") -> Array:
         elif len(shape) > 2 and math.prod(shape[1:]) == width:
             hint = f"; flatten each example with {name}.reshape(len({name}), -1)"
         raise ValueError(
-            f"{name} has shape {shape}, but the network takes {width} features on the last axis{hint}"
+            f"{name} has shape {shape}, but the network takes {width} features "
+            f"on the last axis{hint}"
         )
     if len(shape) == 2:
         return x

@@ -9,6 +9,7 @@ import numpy as np
 from mlpcore import container, probes
 from mlpcore.architecture import record_layer
 from mlpcore.container import Contents, PathLike
+from mlpcore.group import Group
 from mlpcore.initial import DEEPEST_NESTING, check_size, layer_weights, leaves
 from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
 from mlpcore.names import choose
@@ -27,7 +28,7 @@ class MissingCodeError(container.FileFormatError):
 def load(
     path: PathLike, device: str = "auto", *, code: Any = (), compile: bool | str = "auto"
 ) -> Any:
-    """What `save` wrote. `code` lists the functions, layers or layer classes of yours that it uses."""
+    """What `save` wrote. `code` lists your own functions, layers or layer classes that it uses."""
     placement = Placement.of(device, "full", compile)
     candidates = code.values() if isinstance(code, Mapping) else code
     candidates = list(candidates) if isinstance(candidates, Iterable) else [candidates]
@@ -51,6 +52,11 @@ class _Builder:
     placement: Placement
 
     def build(self, description: dict[str, Any], prefix: str = "") -> Any:
+        if description["kind"] == "Group" and not prefix:
+            networks = {n: self.build(each, f"{n}.") for n, each in description["networks"].items()}
+            group = Group(**networks, **{n: self.arrays[n] for n in description["parameters"]})
+            group._model.placement = self.placement
+            return group.to(self.placement.device)
         kind = choose("model", description["kind"], {"MLP": MLP, "Sequential": Sequential})
         dtype = dtype_name(description["dtype"])
         layers = self._layers(description["layers"], prefix, dtype)
@@ -60,11 +66,11 @@ class _Builder:
             for name, shape in _shapes(layer, dtype).items():
                 weights[position + name] = found = self.arrays[key := prefix + position + name]
                 wanted = "int64" if found.dtype.kind == "i" and name in layer.statistics else dtype
-                if (found.shape, found.dtype) != (shape, wanted):
+                if found.shape != shape or found.dtype != wanted:
                     raise ValueError(
                         f"{key!r} is {found.dtype}{list(found.shape)}, not {wanted}{list(shape)}"
                     )
-        network = object.__new__(kind)
+        network: Sequential = object.__new__(kind)
         network._assemble(layers, weights, description["n_in"], dtype, self.placement, Clock(0))
         return network
 
@@ -107,7 +113,7 @@ class _Builder:
 
 
 def _shapes(layer: Layer, dtype: str) -> dict[str, tuple[int, ...]]:
-    """The shapes of a layer's weights. Large ones are not drawn, since a file can claim any size."""
+    """The shapes of a layer's weights. Large ones are not drawn: a file can claim any size."""
     if type(layer) is Linear:
         return {"weight": (layer.n_out, layer.n_in)} | (
             {"bias": (layer.n_out,)} if layer.bias else {}

@@ -183,19 +183,14 @@ class Sequential(Trainable):
         return self.copy()
 
     def __repr__(self) -> str:
-        sizes = {
-            k: math.prod(s)
-            for k, s in self._store.shapes.items()
-            if k not in self._store.statistics
-        }
-        head = f"{type(self).__name__}: {sum(sizes.values()):,} parameters, {self._model.dtype}, on {self.device}"
+        store = self._store
+        sizes = {k: math.prod(s) for k, s in store.shapes.items() if k not in store.statistics}
+        total = f"{sum(sizes.values()):,} parameters"
+        head = f"{type(self).__name__}: {total}, {self._model.dtype}, on {self.device}"
         rows = list(_table(self._recorded.parts, sizes)) if self._recorded else []
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = (
-            f"  {position:<{widths[0]}}  {name:<{widths[1]}}  {shape:<{widths[2]}}  {count:>{widths[3]}}"
-            for position, name, shape, count in rows
-        )
-        return "\n".join([head, *map(str.rstrip, lines)])
+        lines = ([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])] for row in rows)
+        return "\n".join([head, *("  ".join(["", *cells]).rstrip() for cells in lines)])
 
 
 def own_weights(arrays: Mapping[str, Any], prefix: str) -> HostArrays:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -43,7 +43,7 @@ class Optimizer:
         return numbers | self._own_settings()
 
     @functools.cached_property
-    def structure(self) -> Hashable:
+    def structure(self) -> tuple[object, ...]:
         """Equal for optimizers that compile to the same code."""
         return type(self), tuple(self.settings), getattr(self, "nesterov", None)
 

@@ -5,9 +5,9 @@ and new releases.
 """
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlpcore.architecture import INPUT, KEY, OUTPUT, ROWS, Part
 from mlpcore.backends.graph.interpreter import Interpreter
@@ -36,7 +36,7 @@ def matches(part: Part, weights: HostArrays, probe: HostArrays) -> bool:
     return True
 
 
-def _responses(part: Part, weights: Mapping[str, np.ndarray], x: np.ndarray) -> HostArrays:  # type: ignore[type-arg]
+def _responses(part: Part, weights: HostArrays, x: NDArray[np.float64]) -> HostArrays:
     """In float64, and with the weights nudged, since weights of zero would hide a difference."""
 
     def widened(n: Node) -> Node:

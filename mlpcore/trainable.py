@@ -34,10 +34,6 @@ class Trainable:
         """The objective that `loss=` stands for."""
         raise NotImplementedError
 
-    def _view(self) -> object:
-        """What an objective receives as its model."""
-        return self
-
     def _describe(self, contents: Contents, prefix: str = "") -> dict[str, Any]:
         """How to build this again, as JSON. Any arrays which that needs go into `contents`."""
         raise NotImplementedError
@@ -127,7 +123,7 @@ class Trainable:
             objective = self._objective("mse" if loss is None else loss, x)
         elif loss is not None or not callable(objective):
             raise TypeError("objective= takes a function f(xp, model, data), in place of loss=")
-        return Problem(self._model, self._view(), objective, train, class_weight)
+        return Problem(self._model, self, objective, train, class_weight)
 
     def fit(
         self,
@@ -151,8 +147,16 @@ class Trainable:
     ) -> History:
         """Train in place, going on from any earlier training. The manual explains each option."""
         options = fitting.Options(
-            checked_optimizer(optimizer), epochs, batch_size, shuffle, validation, patience, callback, checkpoint, progress,
-        )  # fmt: skip
+            checked_optimizer(optimizer),
+            epochs,
+            batch_size,
+            shuffle,
+            validation,
+            patience,
+            callback,
+            checkpoint,
+            progress,
+        )
         problem = self._problem(x, loss, objective, train, class_weight)
         with self._model.lock:
             return fitting.fit(
@@ -196,6 +200,6 @@ class Trainable:
         class_weight: Any = None,
         train: Prefixes = None,
     ) -> dict[str, NDArray[Any]]:
-        """The gradients of the mean loss as the next training step would see them. Changes nothing."""
+        """The gradients of the mean loss as the next step would see them. Changes nothing."""
         problem = self._problem(x, loss, objective, train, class_weight)
         return problem.gradients(problem.dataset(x, y, sample_weight))

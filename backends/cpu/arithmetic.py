@@ -106,7 +106,9 @@ def compute(f: Function, node: Node, operands: Sequence[Sequence[Value]]) -> lis
         else:
             values[step] = compute(f, step, [values[arg] for arg in step.args])
     if node.op in ("sin", "cos"):
-        return [_mend_huge_angles(f, node, *pair) for pair in zip(inputs, values[result], strict=True)]
+        return [
+            _mend_huge_angles(f, node, *pair) for pair in zip(inputs, values[result], strict=True)
+        ]
     return list(values[result])
 
 

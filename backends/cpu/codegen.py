@@ -77,7 +77,13 @@ def generate(
         module.define(_job_function(module, layout, job, slots, bool(in_place)), f"job{position}")
         tiling = layout.tilings[job]
         entries.append(
-            JobEntry(job.stage, job.rows, tiling.grain, 0 if tiling.fixed else tiling.rows, *_cost(job, target))
+            JobEntry(
+                job.stage,
+                job.rows,
+                tiling.grain,
+                0 if tiling.fixed else tiling.rows,
+                *_cost(job, target),
+            )
         )
     scratch = max(tiling.scratch_bytes for tiling in layout.tilings.values())
     buffers = tuple(layout.buffers.values())

@@ -1,7 +1,7 @@
 """A CPython built-in function, as LLVM, that takes an array through a plan and returns an array.
 
 At one row, checking an array in Python and calling through ctypes would cost more than the network.
-Anything but a plain, contiguous array of the right dtype and width gets None, and touches no kernel.
+Anything but a plain, contiguous array of the right dtype and width gets None, and runs no kernel.
 """
 
 from mlpcore.backends.cpu.ir import NULL, Function, Module, Value

@@ -28,11 +28,15 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 def assemble(text: str, target: Target) -> bytes:
     """An object file. The text is already vectorized and unrolled, so no optimizer runs."""
-    with _in_llvm, llvm.create_context() as context, _machine(target) as machine:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            return bytes(machine.emit_object(module))
+    with (
+        _in_llvm,
+        llvm.create_context() as context,
+        _machine(target) as machine,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
 
 
 class Library:

@@ -141,7 +141,9 @@ class Frame:
         for buffer in buffers:
             if buffer.name in program.outputs and buffer.name not in self.arrays:
                 self.arrays[str(buffer.name)] = np.empty(self._shape(buffer), buffer.dtype)
-        self._inner = program.take_spare(self._lengths) or memory.allocate([(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name])
+        self._inner = program.take_spare(self._lengths) or memory.allocate(
+            [(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name]
+        )
         spare = iter(self._inner)
         held = [self._checked(buffer) if buffer.name else next(spare) for buffer in buffers]
         self.words = np.array([*map(address, held), *self._lengths.values()], np.int64)

@@ -54,6 +54,8 @@ def split_small_gradients(graph: Graph) -> Graph:
         a, b = n.args
         if 2 * a.width * b.width > _SMALL_SIDE * (a.width + b.width):
             return n
-        return node("tile_sum", (node("tile_product", n.args, b.shape, n.dtype, "tn"),), n.shape, n.dtype)
+        return node(
+            "tile_sum", (node("tile_product", n.args, b.shape, n.dtype, "tn"),), n.shape, n.dtype
+        )
 
     return rewrite(graph, rule)

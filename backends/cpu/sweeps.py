@@ -129,7 +129,9 @@ class Epilogue:
         values: Vectors = {}
         self._evaluate(values, row, [(0, mask)], down=True)
         for node in self.folds:
-            part = fold_lanes(f, node, self._masked(node, values[node.args[0]][0], mask), tile.lanes)
+            part = fold_lanes(
+                f, node, self._masked(node, values[node.args[0]][0], mask), tile.lanes
+            )
             pointer = tile.address(node, row)
             f.store(fold(f, node, f.load(part.type, pointer), part), pointer)
 

@@ -19,7 +19,7 @@ def stored_type(dtype: str) -> str:
 
 
 class Tile:
-    """The function of one kernel. It takes the tile's number, first row and rows, then `operands`."""
+    """One kernel's function. It takes the tile's number, first row and rows, then `operands`."""
 
     def __init__(self, module: Module, layout: Layout, job: Job, kernel: Kernel) -> None:
         self.f = Function(module)

@@ -30,6 +30,26 @@ def gradients(output: Node, inputs: Sequence[Node], seed: Node | None = None) ->
     return [total.get(x) or prim.full(x.shape, 0, x.dtype) for x in inputs]
 
 
+def tangent(output: Node, source: Node, direction: Node) -> Node:
+    """How `output` moves as `source` moves along `direction`.
+
+    The backward pass is linear in its seed, so its derivative by that seed runs forward.
+    """
+    seed = prim.input_("/seed", output.shape, output.dtype)
+    return gradients(gradients(output, [source], seed)[0], [seed], direction)[0]
+
+
+def crosses_rows(output: Node, source: Node) -> bool:
+    """Whether a row of `output` depends on other rows of `source` than its own."""
+    reached = {source}
+    for node in ordered([output]):
+        if not reached.isdisjoint(node.args):
+            reached.add(node)
+            if node.rows != source.rows or (node.op == "gather" and node.args[0] in reached):
+                return True
+    return False
+
+
 def _unbroadcast(share: Node, arg: Node) -> Node:
     for axis in (1, 0):
         if arg.shape[axis] == 1:
@@ -91,7 +111,7 @@ FLAT = (
     | {"floor", "round", "stop_gradient"}
 )
 
-# Each rule takes the result's gradient, the result and the operands, and gives each operand's share.
+# From the result's gradient, the result and the operands, a rule gives each operand's share.
 RULES: dict[str, Callable[..., Shares]] = {
     "add": lambda g, out, a, b: (g, g),
     "subtract": lambda g, out, a, b: (g, -g),

@@ -299,7 +299,7 @@ def prod(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
 def _count(x: Recorded, axis: Axes) -> Any:
     dtype = x.node.dtype if x.node.dtype in _prim.FLOATS else "float64"
     lengths = [x.shape[a] for a in _rec.axes_of(x, axis)]
-    return math.prod(lift(n, dtype) if isinstance(n, Rows) else n for n in lengths)  # type: ignore[arg-type]
+    return math.prod(lift(n, dtype) if isinstance(n, Rows) else n for n in lengths)
 
 
 def mean(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:

@@ -141,7 +141,7 @@ class Recorded:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise UnknownOperationError(
-            f"a recorded array has no `.{name}`: use the function of `xp`, such as xp.sum(z, axis=1)"
+            f"a recorded array has no `.{name}`: use a function of `xp`, such as xp.sum(z, axis=1)"
         )
 
     def __repr__(self) -> str:

@@ -33,7 +33,7 @@ def batch_free(nodes: Sequence[Node]) -> set[Node]:
 
 
 def assign_stages(nodes: Sequence[Node], free: set[Node]) -> Mapping[Node, int]:
-    """A stage for each operation. Batch-free ones come first, so they never split a batch's work."""
+    """A stage for each operation. Batch-free ones go first, so as not to split a batch's work."""
     stage: dict[Node, int] = {}
     work = [node for node in nodes if node.op not in LEAVES]
 

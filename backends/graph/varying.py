@@ -10,7 +10,7 @@ _MOST_FORMS = 32
 
 
 class VaryingConstants:
-    """A captured number that changes at every step then costs one more compilation, not one each."""
+    """A captured number that keeps changing then costs one more compilation, not one each."""
 
     def __init__(self) -> None:
         self._forms: dict[Hashable, tuple[dict[int, Any], set[int]]] = {}

@@ -9,7 +9,7 @@ Loss = Callable[..., Array]
 
 
 def _paired(output: Array, target: Array) -> tuple[Array, Array]:
-    """Both as matrices of one shape: broadcasting a vector would pair every row with every other."""
+    """Both as matrices of one shape: a vector would broadcast against every row."""
     matrices = [x[:, None] if x.ndim == 1 else x for x in (output, target)]
     if matrices[0].shape != matrices[1].shape:
         raise ValueError(f"the output has shape {output.shape}, but the target has {target.shape}")
@@ -59,7 +59,7 @@ def quantile(
 
 
 def poisson(xp: Namespace, output: Array, target: Array) -> Array:
-    """The negative log-likelihood of counts, less log(target!). The output is the log of the rate."""
+    """The negative log-likelihood of counts, less log(target!). The output is the log-rate."""
     output, target = _paired(output, target)
     return xp.mean(xp.exp(output) - target * output, axis=-1)
 

@@ -65,7 +65,7 @@ class Checkpoint:
         if run is None or other:
             problem = f"was made with another {other[0]}" if run else "is a model, not a checkpoint"
             raise ValueError(
-                f"{self.path} {problem}. It has been left as it is: delete it, or choose another path"
+                f"{self.path} {problem}. It is left as it was: delete it, or choose another path"
             )
         with container.reading(self.path):
             best = run["best"] and Snapshot.read(found.section("best"), run["best"])

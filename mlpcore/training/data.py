@@ -82,7 +82,7 @@ class Dataset:
     entries: dict[str, Column | tuple[Column, ...] | float]
     dtype: str
     subsets: dict[Rows, Index] = field(default_factory=dict)
-    """On these axes, only these rows belong to the set."""
+    """If given, the rows of each axis that belong to the set."""
 
     def __post_init__(self) -> None:
         self.columns: list[Column] = []
@@ -100,7 +100,7 @@ class Dataset:
                         f"but {other.label} has {len(other.values)}"
                     )
             self.columns += group
-            self.lengths[first.axis] = len(self.subsets.get(first.axis, first.values))
+            self.lengths[first.axis] = len((self.subsets or {first.axis: first.values})[first.axis])
 
     @classmethod
     def of(cls, data: object, dtype: str) -> Dataset:

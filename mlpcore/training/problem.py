@@ -99,7 +99,9 @@ class Problem:
         self.learned, self.statistics = model.selected(train)
         self.class_weight = class_weight
         self.supervised = objective if isinstance(objective, Supervised) else None
-        self.is_fixed = bool(self.supervised and self.supervised.function in losses.BY_NAME.values())
+        self.is_fixed = bool(
+            self.supervised and self.supervised.function in losses.BY_NAME.values()
+        )
         """A user's function is not: it may capture something that changes."""
 
     def dataset(self, x: Any, y: Any = None, sample_weight: Any = None) -> Dataset:

@@ -43,15 +43,19 @@ class Recording:
             raise ValueError(
                 f"the network takes a batch of shape (rows, {architecture.n_in}), not {x.shape}"
             )
-        scope = next((prefix for prefix, known in self.stores.items() if known is store), None)
-        if scope is None:
-            self.stores[scope := f"captured {len(self.stores)}."] = store
+        scope = self.scope(store)
         call = self._calls.setdefault((scope, x.node.rows), len(self._calls))
         applied, hidden = _applied(architecture, x.node, scope, self.changing, call)
         self.hidden |= hidden
         if applied.statistics and not self.depth:
             self.statistics |= substitute(applied.statistics, self.statistics)
         return applied.outputs
+
+    def scope(self, store: Store) -> str:
+        prefix = next((prefix for prefix, known in self.stores.items() if known is store), None)
+        if prefix is None:
+            self.stores[prefix := f"captured {len(self.stores)}."] = store
+        return prefix
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -63,6 +67,11 @@ class Recording:
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def scope_of(store: Store) -> str | None:
+    """The prefix of a store's keys in the function that is being recorded, if one is."""
+    return recording.scope(store) if (recording := _current.get()) else None
 
 
 def current() -> Recording:
@@ -93,7 +102,7 @@ class Task:
     """A recorded objective."""
 
     graph: Graph
-    """`LOSS`; for a weighted mean its `WEIGHT`; further values; and new statistics by their keys."""
+    """`LOSS`, a weighted mean's `WEIGHT`, further values, and new statistics by their keys."""
     stores: dict[str, Store]
     learned: tuple[str, ...]
     hidden: frozenset[str]

@@ -31,10 +31,8 @@ class Supervised:
     loss: str | losses.Loss
 
     def __post_init__(self) -> None:
-        named = not callable(self.loss)
-        self.function: losses.Loss = (
-            choose("loss", self.loss, losses.BY_NAME) if named else self.loss
-        )  # type: ignore[assignment]
+        loss = self.loss
+        self.function = loss if callable(loss) else choose("loss", loss, losses.BY_NAME)
         self.name = _BUILT_IN.get(id(getattr(self.function, "func", self.function)))
         """The built-in loss that it is, perhaps under `functools.partial`."""
 

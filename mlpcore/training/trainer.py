@@ -159,8 +159,9 @@ class Steps:
             for name, value in optimizer.settings.items():
                 self.write(f"setting/{name}", float(value))
             self._optimizer = optimizer
-        schedule = schedules.identity(optimizer.lr) if callable(optimizer.lr) else None
-        if schedule is not None:
+        schedule = None
+        if callable(optimizer.lr):
+            schedule = schedules.identity(optimizer.lr)
             self.write(_RATE, _rates(optimizer.lr, clock.schedules.get(schedule, 0), steps))
         if STEP_KEY.attr in self.arrays:
             counts = np.arange(clock.step, clock.step + steps, dtype=np.uint64)

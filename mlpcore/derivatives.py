@@ -1,0 +1,83 @@
+"""Derivatives of a row-wise function by its input's columns."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mlpcore.architecture import ROWS
+from mlpcore.backends import dispatch, programs
+from mlpcore.backends.dispatch import Array
+from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.gradients import crosses_rows, tangent
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.recorded import Recorded, placeholder
+from mlpcore.inputs import converted, real_array
+from mlpcore.names import whole_number
+from mlpcore.training import recording
+from mlpcore.training.trainer import arrays_at
+
+RowFunction = Callable[[Array], Array]
+
+
+def derivative(f: RowFunction, *columns: int) -> RowFunction:
+    """The function that gives ∂f/∂x[:, c], for each of `columns` in turn, in the shape of f(x).
+
+    `f` is a network, or a function in which each row of the result depends on that row alone.
+    """
+    if not callable(f) or not columns:
+        raise TypeError("derivative takes a function and at least one column: derivative(f, 0)")
+    columns = tuple(whole_number("a column", column, 0) for column in columns)
+
+    def derived(x: Array) -> Array:
+        return _recorded(f, columns, x) if isinstance(x, Recorded) else _evaluated(derived, x)
+
+    return derived
+
+
+def _recorded(f: RowFunction, columns: tuple[int, ...], x: Recorded) -> Recorded:
+    if x.ndim != 2 or not isinstance(x.node.rows, Rows) or max(columns) >= x.node.width:
+        raise ValueError(
+            f"a derivative by column {max(columns)} cannot be taken at shape {x.shape}"
+        )
+    current = recording.current()
+    # A variable of its own, since `f` may also hold `x` as a constant.
+    dtype = x.node.dtype if x.node.dtype in prim.FLOATS else "float64"
+    variable = placeholder(f"variable {current.depth}", x.shape, dtype)
+    current.depth += 1
+    try:
+        y = f(variable)
+    finally:
+        current.depth -= 1
+    if not isinstance(y, Recorded) or y.node.rows != x.node.rows:
+        raise ValueError("a function to differentiate must give a result for each row")
+    return Recorded(_slope(y.node, variable.node, columns, prim.astype(x.node, dtype)), y.ndim)
+
+
+@functools.lru_cache(maxsize=64)
+def _slope(y: Node, variable: Node, columns: tuple[int, ...], x: Node) -> Node:
+    if crosses_rows(y, variable):
+        raise ValueError(
+            "a derivative needs each row to depend on that row alone, "
+            "which a mean over rows, or BatchNorm in training, does not allow"
+        )
+    for column in columns:
+        direction = np.eye(1, variable.width, column, dtype=variable.dtype)
+        y = tangent(y, variable, prim.array(direction))
+    return substitute({"slope": y}, {variable.attr: x})["slope"]
+
+
+def _evaluated(derived: RowFunction, given: Any) -> Array:
+    """Outside an objective: recorded, and replayed in the library of the input."""
+    x = real_array(given, "x")
+    if x.ndim != 2:
+        raise ValueError(f"x must be a matrix with a row for each point, not shape {x.shape}")
+    place, current = dispatch.place_of(x), recording.Recording({})
+    dtype = "float32" if x.dtype == place.xp.float32 else "float64"
+    with current.open():
+        slope = derived(placeholder("x", (ROWS, x.shape[1]), dtype))
+    arrays = arrays_at(current.stores, place) | {"x": converted(x, place, dtype)}
+    frame = programs.Interpreted(Graph(y=slope.node), place).bind(arrays, {ROWS: x.shape[0]})
+    frame.run()
+    return frame.arrays["y"] if slope.ndim == 2 else frame.arrays["y"][:, 0]
