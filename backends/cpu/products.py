@@ -176,13 +176,15 @@ class _Product:
         parked = f.allocate(type_, len(sums))
         for i, total in enumerate(sums):
             f.store(total, f.offset(parked, type_, i))
-        with tile.count(0, height) as i:
+        with tile.count(0, height) as line:
             for piece, span in tile.pieces(width, panel):
-                at = f.offset(parked, type_, f.add(f.times(i, vectors), f.over(piece, tile.lanes)))
+                at = f.offset(
+                    parked, type_, f.add(f.times(line, vectors), f.over(piece, tile.lanes))
+                )
                 part = [
                     f.load(type_, f.offset(at, type_, j)) for j in range(-(-span // tile.lanes))
                 ]
-                self.epilogue.write_panel(f.add(row, i), f.add(column, piece), span, part)
+                self.epilogue.write_panel(f.add(row, line), f.add(column, piece), span, part)
 
 
 def write_product(tile: Tile) -> None:
