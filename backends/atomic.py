@@ -11,7 +11,10 @@ from pathlib import Path
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A temporary path to write to, which then takes the place of `path`."""
     path = path.resolve()
-    temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.part")
+    if path.exists() and not path.is_file():
+        kind = IsADirectoryError if path.is_dir() else OSError
+        raise kind(f"cannot write {path}: it is a folder, pipe or device, not a file")
+    temporary = path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.part")
     try:
         yield temporary
         if durable:

@@ -1,17 +1,28 @@
-"""A lock that a forked child never finds held by a thread that it does not have."""
+"""Locks that a forked child never finds held by a thread that it does not have."""
 
 import os
 import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
+
+T = TypeVar("T")
+
+fork_waits = threading.RLock()
+"""Held around work that takes locks which are not ours to renew: LLVM's, and an import's."""
 
 
 class ForkSafeLock:
     def __init__(self) -> None:
-        self.renew()
+        self._lock = threading.RLock()
         _locks.add(self)
 
     def renew(self) -> None:
-        self._lock = threading.RLock()
+        """Free it, unless the thread that forked holds it and will release it."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -20,11 +31,27 @@ class ForkSafeLock:
         self._lock.release()
 
 
+class cached_property(Generic[T]):
+    """As in functools, without the lock that Python 3.11's holds while it computes."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: object = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+        return value
+
+
 def _renew_all() -> None:
+    fork_waits._at_fork_reinit()  # type: ignore[attr-defined]
     for lock in _locks:
         lock.renew()
 
 
 _locks: WeakSet[ForkSafeLock] = WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_all)
+    os.register_at_fork(
+        before=fork_waits.acquire, after_in_parent=fork_waits.release, after_in_child=_renew_all
+    )

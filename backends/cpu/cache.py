@@ -10,6 +10,7 @@ from pathlib import Path
 import llvmlite
 
 from mlpcore.backends.atomic import replacing
+from mlpcore.backends.locks import fork_waits
 
 LARGEST_BYTES = 256 << 20
 _SUFFIX = ".code"
@@ -18,7 +19,8 @@ _SUFFIX = ".code"
 def folder() -> Path:
     if chosen := os.environ.get("MLPCORE_CACHE"):
         return Path(chosen)
-    import platformdirs
+    with fork_waits:
+        import platformdirs
 
     return platformdirs.user_cache_path("mlpcore")
 
@@ -41,10 +43,13 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     def checksum(content: bytes) -> bytes:
         return hashlib.sha256(name.encode() + content).digest()
 
-    with suppress(OSError), path.open("rb") as file:
-        stored, content = file.read(32), file.read(LARGEST_BYTES)
-        if stored == checksum(content) and _is_ours(os.fstat(file.fileno())):
-            return content
+    with suppress(OSError):
+        # Opening a pipe would wait for ever.
+        if path.is_file() and path.stat().st_size <= LARGEST_BYTES:
+            with path.open("rb") as file:
+                stored, content = file.read(32), file.read()
+                if stored == checksum(content) and _is_ours(os.fstat(file.fileno())):
+                    return content
     content = build()
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,7 +67,7 @@ def _is_ours(status: os.stat_result) -> bool:
 
 def _trim(directory: Path) -> None:
     """Delete the oldest entries beyond the size limit."""
-    entries = [(path.stat(), path) for path in directory.glob("*" + _SUFFIX)]
+    entries = [(path.stat(), path) for path in directory.glob("[0-9a-f]" * 64 + _SUFFIX)]
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += max(status.st_size, LARGEST_BYTES // 2048)  # which also bounds their number

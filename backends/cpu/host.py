@@ -10,6 +10,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from mlpcore.backends.locks import fork_waits
+
 
 @dataclass(frozen=True)
 class Target:
@@ -38,7 +40,9 @@ def target() -> Target:
 
 @functools.cache
 def _target(cap: int) -> Target:
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    with fork_waits:
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features()
     bits, registers = 128, 32
     if triple.startswith("x86_64"):
         bits = min(cap, 512 if features.get("avx512vl") else 256 if features.get("avx2") else 128)
@@ -46,7 +50,7 @@ def _target(cap: int) -> Target:
             registers = 16
             features.update({name: False for name in features if name.startswith("avx512")})
     l1, l2 = _cache_bytes(0, 32 << 10), _cache_bytes(2, 512 << 10)
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), bits, registers, l1, l2)
+    return Target(triple, cpu, features.flatten(), bits, registers, l1, l2)
 
 
 def _cache_bytes(index: int, usual: int) -> int:

@@ -1,23 +1,12 @@
 """LLVM text to machine code, and machine code into this process."""
 
-import os
-import threading
-
 import llvmlite.binding as llvm
 
 from mlpcore.backends.cpu.host import Target
+from mlpcore.backends.locks import fork_waits
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
-
-# A child forked in the middle of a compilation would inherit LLVM's locks, held for ever.
-_in_llvm = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_in_llvm.acquire,
-        after_in_parent=_in_llvm.release,
-        after_in_child=_in_llvm._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -29,7 +18,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
 def assemble(text: str, target: Target) -> bytes:
     """An object file. The text is already vectorized and unrolled, so no optimizer runs."""
     with (
-        _in_llvm,
+        fork_waits,
         llvm.create_context() as context,
         _machine(target) as machine,
         llvm.parse_assembly(text, context) as module,
@@ -43,7 +32,7 @@ class Library:
     """Loaded code, which stays in memory as long as this object does."""
 
     def __init__(self, code: bytes, target: Target, names: list[str]) -> None:
-        with _in_llvm:
+        with fork_waits:
             context = llvm.create_context()
             empty = llvm.parse_assembly("", context)
             self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
@@ -52,5 +41,5 @@ class Library:
             self.addresses: list[int] = [self._engine.get_function_address(n) for n in names]
 
     def __del__(self) -> None:
-        with _in_llvm:
+        with fork_waits:
             self.__dict__.clear()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mlpcore.backends.cpu import cache, entry, host, jit, threads
 from mlpcore.backends.cpu.ir import Module
-from mlpcore.backends.locks import ForkSafeLock
+from mlpcore.backends.locks import ForkSafeLock, fork_waits
 
 _MOST_THREADS = 1024
 _PYTHON_SYMBOLS = (
@@ -50,7 +50,8 @@ def address(array: NDArray[Any]) -> int:
 class Runtime:
     def __init__(self) -> None:
         for name in _PYTHON_SYMBOLS:
-            llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), _Pointer).value)
+            with fork_waits:
+                llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), _Pointer).value)
         target = replace(host.target(), cpu="", features="")
         module = Module()
 
