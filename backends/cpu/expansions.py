@@ -68,7 +68,7 @@ def exp(x: Recorded) -> Recorded:
 def expm1(x: Recorded) -> Recorded:
     n, q = _exp_parts(x, -40, 710 if _double(x) else 89)
     half = _two_to(n - 1)
-    return xp.where(n == 0, q, 2 * (half * q + (half - 0.5)))
+    return xp.copysign(xp.where(n == 0, q, 2 * (half * q + (half - 0.5))), x)
 
 
 def tanh(x: Recorded) -> Recorded:
@@ -98,7 +98,7 @@ def log(x: Recorded) -> Recorded:
 def log1p(x: Recorded) -> Recorded:
     whole = 1 + x
     lost = xp.where((whole > 0) & (whole < math.inf), (x - (whole - 1)) / whole, 0)
-    return log(whole) + lost
+    return xp.copysign(log(whole) + lost, x)
 
 
 def _sine(x: Recorded, quarter_turns: int) -> Recorded:
@@ -121,7 +121,7 @@ EXPANSIONS: dict[str, Callable[[Recorded], Recorded]] = {
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
-    "sin": lambda x: _sine(x, 0),
+    "sin": lambda x: xp.where(x == 0, x, _sine(x, 0)),
     "cos": lambda x: _sine(x, 1),
     "erf": lambda x: expansions.erf(xp, x),
 }

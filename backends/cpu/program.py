@@ -203,25 +203,24 @@ class Frame:
         It gives None for an array that it cannot take as it is, or with more than `most_rows`.
         """
         program, face = self.program, self.program.interface
-        by_rows = {
-            b.name: (slot, b) for slot, b in enumerate(face.buffers) if isinstance(b.rows, Rows)
-        }
-        if by_rows.keys() != {source, result}:
+        slots = {b.name: slot for slot, b in enumerate(face.buffers) if isinstance(b.rows, Rows)}
+        if slots.keys() - {source, result}:
             raise ValueError("the graph keeps more than its input and output for every row")
-        (in_slot, x), (out_slot, y) = by_rows[source], by_rows[result]
+        x, y = self.arrays[source], face.buffers[slots[result]]
         fields = {
             "plan": address(program.main),
             "frame": address(self.words),
             "frame_words": len(self.words),
-            "in_width": x.width,
+            "in_width": x.shape[1],
             "out_width": y.width,
-            "in_slot": in_slot,
-            "out_slot": out_slot,
-            "rows_slot": program.axis_slots[x.rows],
+            # An input that is never read has no slot: the output's is written after it.
+            "in_slot": slots.get(source, slots[result]),
+            "out_slot": slots[result],
+            "rows_slot": program.axis_slots[y.rows],
             "most_rows": min(most_rows, self.rows_in_a_second()),
             "brief_rows": _BRIEF_WORK // self._row_cost(),
         }
-        return runtime().builtin(x.dtype, fields, self)
+        return runtime().builtin(y.dtype, fields, self)
 
     def _row_cost(self) -> int:
         return 1 + sum(

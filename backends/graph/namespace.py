@@ -43,9 +43,9 @@ exp, expm1, log, log1p = map(_primitive, ("exp", "expm1", "log", "log1p"))
 tanh, sin, cos, atan2 = map(_primitive, ("tanh", "sin", "cos", "atan2"))
 floor, round, maximum, minimum = map(_primitive, ("floor", "round", "maximum", "minimum"))
 less, less_equal, equal, where = map(_primitive, ("less", "less_equal", "equal", "where"))
-bitwise_and = logical_and = _primitive("bitwise_and")
-bitwise_or = logical_or = _primitive("bitwise_or")
-bitwise_xor = logical_xor = _primitive("bitwise_xor")
+bitwise_and = _primitive("bitwise_and")
+bitwise_or = _primitive("bitwise_or")
+bitwise_xor = _primitive("bitwise_xor")
 bitwise_left_shift = _primitive("bitwise_left_shift")
 bitwise_right_shift = _primitive("bitwise_right_shift")
 # Beyond the standard: `formulas.erf` and `stop_gradient` serve every namespace.
@@ -75,6 +75,13 @@ def bitwise_invert(x: Recorded) -> Recorded:
     return ~x
 
 
+def _logical(op: str) -> Callable[[Any, Any], Recorded]:
+    return lambda a, b: apply(op, lift(a, "bool"), lift(b, "bool"))
+
+
+logical_and, logical_or, logical_xor = map(_logical, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+
+
 def logical_not(x: Recorded) -> Recorded:
     return ~lift(x, "bool")
 
@@ -96,7 +103,8 @@ def signbit(x: Recorded) -> Recorded:
 
 
 def sign(x: Recorded) -> Recorded:
-    return where(x > 0, 1, where(x < 0, -1, stop_gradient(x)))
+    one = lift(1, x.node.dtype)
+    return where(x > 0, one, where(x < 0, -one, stop_gradient(x)))
 
 
 def ceil(x: Recorded) -> Recorded:
@@ -108,11 +116,17 @@ def trunc(x: Recorded) -> Recorded:
 
 
 def floor_divide(a: Any, b: Any) -> Recorded:
-    return lift(floor(divide(a, b)), _rec.common_dtype(a, b))
+    dtype = _rec.common_dtype(a, b)
+    quotient = lift(floor(divide(a, b)), dtype)
+    if dtype == "int64":  # it has more digits than the float64 that it was divided in
+        quotient = quotient + lift(floor(divide(subtract(a, quotient * b), b)), dtype)
+    return quotient
 
 
 def remainder(a: Any, b: Any) -> Recorded:
-    return subtract(a, floor_divide(a, b) * b)
+    left = subtract(a, floor_divide(a, b) * b)
+    # A quotient that was rounded up leaves the wrong sign.
+    return where(where(less(b, 0), left > 0, left < 0), left + b, left)
 
 
 def square(x: Any) -> Recorded:
@@ -150,13 +164,14 @@ def log10(x: Any) -> Recorded:
 
 def logaddexp(a: Any, b: Any) -> Recorded:
     high, low = where(less(a, b), b, a), where(less(a, b), a, b)
-    return high + log1p(exp(where(isinf(high), -inf, low - high)))
+    return high + log1p(exp(where(isinf(high) & ~isnan(low), -inf, low - high)))
 
 
 def hypot(a: Any, b: Any) -> Recorded:
+    a, b = (lift(x, _rec.common_dtype(a, b)) for x in (a, b))
     largest = stop_gradient(maximum(abs(a), abs(b)))
     scale = where((largest > 0) & (largest < inf), largest, 1.0)
-    return scale * sqrt(square(a / scale) + square(b / scale))
+    return where(isinf(a) | isinf(b), inf, scale * sqrt(square(a / scale) + square(b / scale)))
 
 
 def tan(x: Any) -> Recorded:
@@ -257,19 +272,28 @@ zeros_like, ones_like = partial(full_like, fill_value=0), partial(full_like, fil
 # Reductions.
 
 
+def _widened(x: Recorded) -> Recorded:
+    """Only floats and int64 are reduced."""
+    return x if x.node.dtype in _prim.FLOATS else astype(x, int64)
+
+
 def sum(x: Recorded, axis: Axes = None, dtype: Any = None, keepdims: Any = False) -> Recorded:
-    x = astype(x, dtype or (x.dtype if x.node.dtype in _prim.FLOATS else int64))
-    return _rec.reduction("sum", x, axis, keepdims)
+    x = x if dtype is None else astype(x, dtype)
+    total = _rec.reduction("sum", _widened(x), axis, keepdims)
+    return total if dtype is None else astype(total, dtype)
 
 
 def max(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
-    wide = x if x.node.dtype in _prim.FLOATS else astype(x, int64)
-    return astype(_rec.reduction("max", wide, axis, keepdims), x.dtype)
+    return astype(_rec.reduction("max", _widened(x), axis, keepdims), x.dtype)
+
+
+def _reversed(x: Recorded) -> Recorded:
+    """Values in the opposite order. Negating would fail on unsigned and on the lowest integers."""
+    return -x if x.node.dtype in _prim.FLOATS else ~x
 
 
 def min(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
-    wide = x if x.node.dtype in _prim.FLOATS else astype(x, int64)
-    return astype(-max(-wide, axis, keepdims), x.dtype)
+    return _reversed(max(_reversed(x), axis, keepdims))
 
 
 def any(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
@@ -335,7 +359,7 @@ def argmax(x: Recorded, axis: int | None = None, keepdims: Any = False) -> Recor
 
 
 def argmin(x: Recorded, axis: int | None = None, keepdims: Any = False) -> Recorded:
-    return argmax(-x, axis, keepdims)
+    return argmax(_reversed(x), axis, keepdims)
 
 
 # Products, and moving elements.

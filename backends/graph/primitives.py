@@ -53,6 +53,8 @@ def array_value(captured: Node) -> NDArray[np.generic]:
 
 def constant(value: float, dtype: str) -> Node:
     kind = float if dtype in FLOATS else bool if dtype == "bool" else int
+    if kind is int and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise ValueError(f"{value} does not fit in {dtype}: convert the array with xp.astype")
     return node("constant", (), (1, 1), dtype, kind(value))
 
 

@@ -71,6 +71,11 @@ class Recorded:
         left_out = self.ndim - sum(k is not None and k is not ... for k in keys)
         if left_out < 0:
             raise IndexError(f"too many indices for an array of shape {self.shape}")
+        if sum(isinstance(k, list | tuple | np.ndarray) for k in keys) > 1:
+            raise RecordingError(
+                "indexing with two lists cannot be recorded: use xp.take_along_axis, "
+                "or index one axis at a time"
+            )
         at = next((i for i, k in enumerate(keys) if k is ...), len(keys))
         keys[at : at + 1] = [slice(None)] * left_out
         result, shape, axis = self, list[Axis](), 0
@@ -94,6 +99,8 @@ class Recorded:
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
     __lshift__, __rshift__ = _operator("bitwise_left_shift"), _operator("bitwise_right_shift")
+    __rlshift__ = _operator("bitwise_left_shift", swap=True)
+    __rrshift__ = _operator("bitwise_right_shift", swap=True)
     __pow__, __rpow__ = _function("pow"), _function("pow", swap=True)
     __mod__, __rmod__ = _function("remainder"), _function("remainder", swap=True)
     __floordiv__, __rfloordiv__ = _function("floor_divide"), _function("floor_divide", swap=True)
@@ -135,6 +142,9 @@ class Recorded:
         raise RecordingError(
             "assigning to part of an array cannot be recorded: use xp.where or xp.concat"
         )
+
+    def __len__(self) -> NoReturn:
+        raise RecordingError("len() of an array cannot be recorded: use its .shape")
 
     def __iter__(self) -> NoReturn:
         raise RecordingError("a loop over an array cannot be recorded: index its columns, z[:, i]")
@@ -186,6 +196,8 @@ def select(x: Recorded, axis: int, key: Any) -> Recorded:
             "indexing that picks rows, or depends on the data, cannot be recorded: "
             "use xp.where, xp.take or xp.take_along_axis"
         )
+    if isinstance(key, bool) or np.ndim(key) > 1:
+        raise RecordingError("an index must be a whole number, a slice or a flat list")
     picked = np.atleast_1d(np.arange(length)[key]).tolist()
     if axis == x.ndim - 1:
         return Recorded(prim.columns(x.node, picked), x.ndim)
@@ -217,6 +229,8 @@ def common_dtype(*operands: Any) -> str:
     if kinds - set("biuf"):
         raise RecordingError("only real numbers can be recorded, not complex numbers or objects")
     dtype = max(recorded, key=prim.DTYPES.index, default="bool")
+    if dtype == "int32" and "uint32" in recorded:
+        dtype = "int64"
     if "f" in kinds and dtype not in prim.FLOATS:
         return "float64"
     return "int64" if dtype == "bool" and kinds - {"b"} else dtype
@@ -244,6 +258,8 @@ _applied: dict[tuple[object, ...], Recorded] = {}
 def _apply(op: str, operands: tuple[Any, ...]) -> Recorded:
     condition = [lift(operands[0], "bool")] if op == "where" else []
     dtype = common_dtype(*operands[len(condition) :])
+    if op in ("floor", "round") and dtype not in prim.FLOATS:
+        return lift(operands[0])
     if op in prim.FLOAT_ONLY and dtype not in prim.FLOATS:
         dtype = "float64"
     if (op in prim.BITWISE and dtype in prim.FLOATS) or (op in prim.ARITHMETIC and dtype == "bool"):
