@@ -24,6 +24,11 @@ def _activation(init: str) -> Callable[[ActivationFunction], ActivationFunction]
     return register
 
 
+def _gated(xp: Namespace, z: Array, gate: Array) -> Array:
+    """z · gate, for a gate that is exactly 0 far below zero. At −∞ this is 0, not NaN."""
+    return xp.maximum(z, -1000) * gate
+
+
 @_activation(init="xavier_uniform")
 def identity(xp: Namespace, z: Array) -> Array:
     """z"""
@@ -57,20 +62,21 @@ def selu(xp: Namespace, z: Array) -> Array:
 @_activation(init="he_normal")
 def gelu(xp: Namespace, z: Array) -> Array:
     """z Φ(z), where Φ is the normal distribution function"""
-    return z * (0.5 + 0.5 * erf(xp, z * math.sqrt(0.5)))
+    return _gated(xp, z, 0.5 + 0.5 * erf(xp, z * math.sqrt(0.5)))
 
 
 @_activation(init="he_normal")
 def gelu_tanh(xp: Namespace, z: Array) -> Array:
     """z (1 + tanh(√(2/π) (z + 0.044715 z³))) / 2"""
     near = xp.clip(z, -10, 10)  # where the tanh is already ±1
-    return z * (0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * near * (1 + 0.044715 * near * near)))
+    inner = math.sqrt(2 / math.pi) * near * (1 + 0.044715 * near * near)
+    return _gated(xp, z, 0.5 + 0.5 * xp.tanh(inner))
 
 
 @_activation(init="he_normal")
 def silu(xp: Namespace, z: Array) -> Array:
     """z · sigmoid(z)"""
-    return z * sigmoid(xp, z)
+    return _gated(xp, z, sigmoid(xp, z))
 
 
 @_activation(init="he_normal")
@@ -78,7 +84,7 @@ def mish(xp: Namespace, z: Array) -> Array:
     """z · tanh(softplus(z)), which needs only one exponential"""
     e = xp.exp(xp.minimum(z, 20))
     grown = e * (e + 2)
-    return z * (grown / (grown + 2))
+    return _gated(xp, z, grown / (grown + 2))
 
 
 @_activation(init="he_normal")
