@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from mlpcore.backends.graph import namespace as xp
@@ -15,6 +16,7 @@ from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import crosses_rows
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder, with_shape
+from mlpcore.backends.locks import cached_property
 from mlpcore.layers import BUILT_IN, WIDEST, Activation, Dropout, Embedding, Layer, Residual
 from mlpcore.randomness import subkey
 
@@ -78,11 +80,11 @@ class Architecture:
     def input(self, name: str = "x") -> Node:
         return prim.input_(name, (ROWS, self.n_in), self.dtype)
 
-    @functools.cached_property
+    @cached_property
     def forward(self) -> Graph:
         return Graph(y=self.apply(self.input()).outputs[-1])
 
-    @functools.cached_property
+    @cached_property
     def row_work(self) -> int:
         """The multiply-adds for one row, and one for each value."""
         nodes = [n for n in self.forward.nodes() if n.rows == ROWS]
@@ -207,17 +209,23 @@ def _knows_its_batch(output: Node) -> bool:
     )
 
 
+def _plain(setting: object) -> object:
+    """A setting in the types that JSON has, where there is one."""
+    if isinstance(setting, np.generic):
+        return setting.item()
+    return list(setting) if isinstance(setting, tuple) else setting
+
+
 def describe(layer: Layer) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if dataclasses.is_dataclass(instance := cast(Any, layer)):
-        names = (f.name for f in dataclasses.fields(instance) if f.name != "initializer")
-        settings = {name: getattr(layer, name) for name in names}
+        names = (f.name for f in dataclasses.fields(instance) if f.init and f.name != "initializer")
+        settings = {name: _plain(getattr(layer, name)) for name in names}
     if type(layer) is Activation and callable(layer.f):
         function = getattr(layer.f, "func", layer.f)
         return {"layer": "custom", "name": getattr(function, "__name__", type(function).__name__)}
     if type(layer) in BUILT_IN.values():
-        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
-        return {"layer": type(layer).__name__, **plain}
+        return {"layer": type(layer).__name__, **settings}
     plain = {name: v for name, v in settings.items() if isinstance(v, int | float | str | None)}
     return {"layer": "custom", "name": type(layer).__name__, "settings": plain}
 

@@ -70,6 +70,8 @@ def layer_weights(layer: Layer, rng: np.random.Generator, dtype: str) -> dict[st
         array = host_array(value, label)
         if not isinstance(name, str) or not name.isidentifier() or array.ndim > 2 or not array.size:
             raise ValueError(f"{label} must be a number, vector or matrix, named as a variable is")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{label} must start finite")
         counter = array.dtype.kind in "iu" and name in layer.statistics
         values[name] = array.astype("int64" if counter else dtype)
     return values

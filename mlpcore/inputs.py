@@ -30,7 +30,8 @@ def real_array(x: Any, name: str) -> Array:
         return xp.astype(x, xp.float32) if "float16" in str(x.dtype) else x
     if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
         raise ValueError(f"{name} has masked values: fill them with {name}.filled(value)")
-    for column, kind in getattr(x, "schema", {}).items() if hasattr(x, "dtypes") else ():
+    # Asked of the type, since a pandas frame shows its columns as attributes.
+    for column, kind in x.collect_schema().items() if hasattr(type(x), "collect_schema") else ():
         if kind.is_temporal():  # Polars would turn these into numbers without a word
             raise TypeError(f"{name} must hold real numbers, but column {column!r} holds {kind}")
     try:
@@ -91,9 +92,7 @@ def converted(x: Array, place: Place, dtype: str, name: str = "x") -> Array:
     return place.put(host if host.dtype is np.dtype(dtype) else host.view(dtype))
 
 
-def as_rows(x: Array, width: int, name: str = "x") -> Array:
-    """An array whose last axis is `width` long, as a matrix."""
-    shape = tuple(x.shape)
+def check_width(shape: tuple[int, ...], width: int, name: str = "x") -> None:
     if shape[-1:] != (width,):
         hint = ""
         if width == 1 and len(shape) == 1:
@@ -106,6 +105,11 @@ def as_rows(x: Array, width: int, name: str = "x") -> Array:
             f"{name} has shape {shape}, but the network takes {width} features "
             f"on the last axis{hint}"
         )
+
+
+def as_rows(x: Array, width: int, name: str = "x") -> Array:
+    """An array whose last axis is `width` long, as a matrix."""
+    check_width(shape := tuple(x.shape), width, name)
     if len(shape) == 2:
         return x
     return dispatch.place_of(x).xp.reshape(x, (math.prod(shape[:-1]), width))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,6 +16,8 @@ from mlpcore.names import choose, real_number, whole_number
 WIDEST = 1 << 20
 # Whole numbers up to here are exact in float32, which is how ids travel.
 MOST_IDS = 1 << 24
+# Each column of ids is a look-up of its own in the graph.
+MOST_ID_COLUMNS = 4096
 
 Weights = Mapping[str, Array]
 
@@ -86,6 +89,15 @@ class Linear(Layer):
         return connections.linear(xp, h, weights["weight"], weights.get("bias"))
 
 
+def _takes_xp_and_z(f: Any) -> bool:
+    try:
+        # For a PyTorch module, the signature that matters is that of `forward`.
+        inspect.signature(getattr(f, "forward", f)).bind("xp", "z")
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(f, np.ufunc | type)
+
+
 @dataclass(frozen=True)
 class Activation(Layer):
     """A = f(Z), for a name or a function `f(xp, z)`."""
@@ -97,6 +109,11 @@ class Activation(Layer):
             choose("activation", self.f, activations.BY_NAME)
         elif self.f in activations.BY_NAME.values():
             _settle(self, f=self.f.__name__)
+        elif not _takes_xp_and_z(self.f):
+            raise TypeError(
+                f"an activation is a name or a function f(xp, z), not {self.f!r}: "
+                "write it as in `lambda xp, z: xp.tanh(z)`"
+            )
 
     def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
         return (self.f if callable(self.f) else activations.BY_NAME[self.f])(xp, h)
@@ -213,7 +230,10 @@ class Embedding(Layer):
 
     def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
         parts, start, width = [], 0, h.shape[1]
-        for column in range(width) if self.columns is None else self.columns:
+        columns = range(width) if self.columns is None else self.columns
+        if len(columns) > MOST_ID_COLUMNS:
+            raise ValueError(f"it takes {MOST_ID_COLUMNS:,} columns of ids at most")
+        for column in columns:
             if column >= width:
                 raise ValueError(f"there is no column {column} among {width}")
             ids = h[:, column]

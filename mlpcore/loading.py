@@ -10,7 +10,7 @@ from mlpcore import container, probes
 from mlpcore.architecture import record_layer
 from mlpcore.container import Contents, PathLike
 from mlpcore.group import Group
-from mlpcore.initial import DEEPEST_NESTING, check_size, layer_weights, leaves
+from mlpcore.initial import DEEPEST_NESTING, MOST_LAYERS, check_size, layer_weights, leaves
 from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
 from mlpcore.names import choose
 from mlpcore.network import MLP, Sequential, dtype_name, own_weights
@@ -75,8 +75,8 @@ class _Builder:
         return network
 
     def _layers(self, descriptions: list[Any], prefix: str, dtype: str) -> tuple[Layer, ...]:
-        if prefix.count(".") > DEEPEST_NESTING + 1:
-            raise ValueError("its layers are nested too deep")
+        if prefix.count(".") > DEEPEST_NESTING + 1 or len(descriptions) > MOST_LAYERS:
+            raise ValueError("its layers are too many, or nested too deep")
         layers: list[Layer] = []
         for position, description in enumerate(descriptions):
             settings, inner = dict(description), f"{prefix}{position}."

@@ -19,7 +19,7 @@ from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
 from mlpcore.initial import draw_weights, leaves
-from mlpcore.inputs import as_rows, real_array
+from mlpcore.inputs import as_rows, check_width, real_array
 from mlpcore.layers import (
     WIDEST,
     Activation,
@@ -41,6 +41,8 @@ from mlpcore.training.clock import Clock
 from mlpcore.training.problem import Model
 from mlpcore.training.supervised import Supervised
 
+_LARGEST_COPY = 1 << 18
+
 
 def dtype_name(dtype: Any) -> str:
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
@@ -53,7 +55,7 @@ class Sequential(Trainable):
     """A stack of layers. Call it for inference.
 
     `n_in` is needed only where the layers do not tell the input's width; without it, such a
-    network is recorded for the width that it is first called with.
+    network is recorded for each width that it is called with.
     """
 
     def __init__(
@@ -101,15 +103,15 @@ class Sequential(Trainable):
 
     def _architecture(self, shape: tuple[Any, ...] = ()) -> Architecture:
         """The record; in a network of open width, the one for an input of this shape."""
-        if self._open_layers and shape and (not self._recorded or self._recorded.n_in != shape[-1]):
+        recorded = self._recorded  # read once: another thread may be at another width
+        if self._open_layers and shape and (not recorded or recorded.n_in != shape[-1]):
             width = whole_number("the number of features", shape[-1], 1, WIDEST)
-            self._recorded = record(
-                self._open_layers, self._store.weights(), width, self._model.dtype
-            )
+            recorded = record(self._open_layers, self._store.weights(), width, self._model.dtype)
+            self._recorded = recorded
             self._model.forget()
-        if self._recorded is None:
+        if recorded is None:
             raise ValueError("the layers do not tell the width of the input: give Sequential n_in=")
-        return self._recorded
+        return recorded
 
     @property
     def n_in(self) -> int:
@@ -127,9 +129,27 @@ class Sequential(Trainable):
         if isinstance(x, Recorded):
             outputs = recording.current().apply(self._architecture(x.shape), self._store, x)
             return Recorded(outputs[-1])
+        if (
+            type(x) is np.ndarray
+            and x.ndim > 2
+            and x.size > _LARGEST_COPY
+            and not x.flags.c_contiguous
+        ):
+            return self._in_slabs(x)
         architecture, given, rows = self._prepared(x)
         y = inference.forward(architecture, self._store, self._model.placement, rows)
         return _shaped(y, given, x)
+
+    def _in_slabs(self, x: Array) -> Array:
+        """Making a matrix of a strided array copies it, so take a part of it at a time."""
+        architecture = self._architecture(x.shape)
+        check_width(x.shape, architecture.n_in)
+        y = np.empty((*x.shape[:-1], architecture.n_out), self.dtype)
+        count = _LARGEST_COPY // x[0].size
+        for start in range(0, len(x), max(1, count)):
+            slab = slice(start, start + count) if count else start
+            y[slab] = self(x[slab])
+        return y
 
     def eager(self, x: Any) -> Array:
         """The same as calling it, with each operation run directly by the library of `x`."""
@@ -172,6 +192,12 @@ class Sequential(Trainable):
             "n_in": architecture.n_in,
             "layers": [part.description for part in architecture.parts],
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A user's code may not pickle, so only its record travels, at the width last used.
+        parts = self._recorded.leaves() if self._recorded else ()
+        custom = any(part.kind == "custom" for part in parts)
+        return vars(self) | ({"_open_layers": ()} if custom else {})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))

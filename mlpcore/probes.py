@@ -18,7 +18,7 @@ from mlpcore.store import HostArrays
 
 def make(part: Part, weights: HostArrays) -> HostArrays:
     rows = min(512, max(16, 4096 // part.n_in))
-    sizes = np.geomspace(1e-3, 1e4, rows)[:, None]
+    sizes = np.geomspace(1e-4, 1e5, rows)[:, None]
     x = generator(0, "probe").standard_normal((rows, part.n_in)) * sizes
     x[::4] = np.round(x[::4])  # for layers that take ids, and for exact zeros
     return {"input": x, **_responses(part, weights, x)}
