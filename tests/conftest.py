@@ -1,12 +1,18 @@
 import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
 
 import array_api_strict
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from running import run_recorded
 
 import mlpcore
 from mlpcore.backends import dispatch
+from mlpcore.backends.cpu import host
 
 settings.register_profile(
     "seeded",
@@ -29,15 +35,22 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU answers")
 
 
-@pytest.fixture(params=["numpy", "strict", pytest.param("cupy", marks=pytest.mark.gpu)])
-def place(request):
-    """Each array library in turn: `place.xp`, and `place.put(array)` to bring data there."""
-    if request.param == "numpy":
+LIBRARIES = ["numpy", "strict", pytest.param("cupy", marks=pytest.mark.gpu)]
+
+
+def _place(library):
+    if library == "numpy":
         return dispatch.place_of(np.zeros(1))
-    if request.param == "cupy":
+    if library == "cupy":
         return dispatch.card(0)
     device = array_api_strict.Device("device1")
     return dispatch.place_of(array_api_strict.zeros(1, device=device))
+
+
+@pytest.fixture(params=LIBRARIES)
+def place(request):
+    """Each array library in turn: `place.xp`, and `place.put(array)` to bring data there."""
+    return _place(request.param)
 
 
 @pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])
@@ -52,3 +65,47 @@ def vector_bits(request, monkeypatch):
     if mlpcore.devices()[0].vector_bits != request.param:
         pytest.skip(f"this processor has no {request.param}-bit vectors")
     return request.param
+
+
+@pytest.fixture(params=["host", "sse2"])
+def processor(request, monkeypatch):
+    """Code for this processor, and for the oldest x86-64: no fused multiply-add, no rounding."""
+    if request.param == "sse2":
+        if not host.target().is_x86:
+            pytest.skip("not an x86 processor")
+        oldest = replace(host.target(), cpu="x86-64", features="", vector_bits=128, registers=16)
+        monkeypatch.setattr(host, "target", lambda: oldest)
+
+
+@pytest.fixture(params=[*LIBRARIES, "compiled"])
+def evaluate(request):
+    """Runs `f(xp, batch, *weights)` on host arrays: directly in each library, and compiled."""
+    if request.param == "compiled":
+        return lambda f, batch, *weights: run_recorded(f, batch, weights=weights)
+    place = _place(request.param)
+
+    def directly(f, *arrays):
+        with np.errstate(all="ignore"):
+            return dispatch.to_host(f(place.xp, *map(place.put, arrays)))
+
+    return directly
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs source in a new interpreter, which must succeed, and gives what it printed."""
+
+    def run(source, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(source)]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, timeout=120
+        )
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode().strip()
+
+    return run

@@ -1,0 +1,19 @@
+"""Every primitive has its rule in every table."""
+
+from mlpcore.backends.cpu import arithmetic, codegen, expansions
+from mlpcore.backends.graph import gradients, interpreter
+from mlpcore.backends.graph import primitives as prim
+
+
+def test_the_interpreter_has_every_primitive():
+    assert interpreter.RULES.keys() == prim.PRIMITIVES - {"input"}
+
+
+def test_every_operation_has_a_derivative():
+    assert {*gradients.RULES, *gradients.FLAT} >= prim.PRIMITIVES - prim.GIVEN - prim.IMPLICIT
+
+
+def test_the_cpu_has_every_operation():
+    elementwise = {*arithmetic.RULES, *expansions.EXPANSIONS}
+    assert elementwise - {"fma", "reinterpret"} == prim.ELEMENTWISE - {"stop_gradient"}
+    assert codegen.WRITERS.keys() >= prim.MOVES | {"matmul"}

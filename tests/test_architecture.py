@@ -1,0 +1,85 @@
+"""Users' activations and layers are recorded once, and every path uses that record."""
+
+import numpy as np
+import pytest
+from textbook import assert_matches
+
+import mlpcore as m
+
+X = np.random.default_rng(0).standard_normal((6, 4), np.float32)
+
+
+class Gated(m.Layer):
+    n_in = 4
+
+    def init(self, rng):
+        return {"mix": rng.standard_normal((2, 2)), "gain": 3}
+
+    def forward(self, xp, weights, h):
+        return weights["gain"] * h[:, :2] * xp.tanh(h[:, 2:] @ weights["mix"])
+
+
+def test_a_layer_with_weights(compile):
+    net = m.Sequential([Gated()], compile=compile)
+    expected = 3 * X[:, :2] * np.tanh(X[:, 2:] @ net.state_dict()["0.mix"].astype(float))
+    assert_matches(net(X), expected)
+    assert_matches(net.eager(X), expected)
+
+
+def test_captured_values_are_those_of_the_moment_of_building(compile):
+    captured = {"slope": 2.0, "shift": np.arange(4.0)}
+
+    def f(xp, z):
+        return captured["slope"] * z + captured["shift"]
+
+    old = m.Sequential([m.Activation(f)], n_in=4, compile=compile)
+    captured["slope"] = 3.0
+    captured["shift"] += 1
+    new = m.Sequential([m.Activation(f)], n_in=4, compile=compile)
+    for net, expected in [(old, 2 * X + np.arange(4)), (new, 3 * X + np.arange(1, 5))]:
+        for found in (net(X), net.eager(X), net.activations(X)[0], net.copy()(X)):
+            assert_matches(found, expected)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda xp, z: xp.ones_like(z),
+        lambda xp, z: xp.broadcast_to(xp.arange(4), z.shape),
+        lambda xp, z: z > 0,
+        lambda xp, z: xp.argmax(z, axis=1, keepdims=True),
+        lambda xp, z: z[:, ::-1],
+    ],
+)
+def test_outputs_that_are_constant_or_not_floats(f, compile):
+    net = m.Sequential([m.Activation(f)], n_in=4, compile=compile)
+    for x in (X, X[:1], X):
+        np.testing.assert_array_equal(net(x), f(np, x).astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda xp, z: z - xp.mean(z, axis=0),
+        lambda xp, z: z / xp.max(z),
+        lambda xp, z: z / z.shape[0],
+        lambda xp, z: z + xp.arange(z.shape[0])[:, None],
+        lambda xp, z: xp.take(z, xp.argmax(z, axis=1), axis=0),
+    ],
+)
+def test_a_row_may_not_depend_on_its_batch(f):
+    with pytest.raises(m.RecordingError, match=r"layer 1 .*that row alone"):
+        m.MLP([2, 4, 1], f)
+
+
+@pytest.mark.parametrize("f", [lambda xp, z: None, lambda xp, z: xp.sum(z, axis=1)])
+def test_an_output_must_be_a_batch(f):
+    with pytest.raises(ValueError, match=r"layer 1 .*shape \(rows, features\)"):
+        m.MLP([2, 4, 1], f)
+
+
+def test_a_first_layer_may_change_the_width():
+    doubled = m.Activation(lambda xp, z: xp.concat([z, -z], axis=1))
+    net = m.Sequential([doubled, m.Linear(8, 1)])
+    assert_matches(net(X), np.hstack([X, -X]) @ net.state_dict()["1.weight"].T)
+    assert net.n_in == 4
