@@ -8,7 +8,7 @@ from mlpcore.backends.graph.nodes import Graph
 from mlpcore.backends.graph.recorded import placeholder
 from mlpcore.names import real_number
 from mlpcore.store import Store
-from mlpcore.training.problem import Model
+from mlpcore.training.model import Model
 
 
 def blend(model: Model, other: Model, tau: float) -> None:

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mlpcore.names import real_number, whole_number
 
 Schedule = Callable[[int], float]
@@ -71,3 +74,13 @@ class OneCycle:
 def identity(schedule: Schedule) -> str:
     """What a model counts a schedule's steps under. Functions cannot be told apart in a file."""
     return repr(schedule) if isinstance(schedule, Warmup | Cosine | OneCycle) else "function"
+
+
+def rates(schedule: Schedule, first: int, steps: int) -> NDArray[np.float64]:
+    """The checked rates of `steps` steps in a row."""
+    found = [schedule(step) for step in range(first, first + steps)]
+    for step, rate in enumerate(found, first):
+        if not (isinstance(rate, float) and 0 <= rate < math.inf):
+            number = np.asarray(rate).item() if getattr(rate, "shape", None) == () else rate
+            real_number(f"the schedule's rate at step {step}", number)
+    return np.array(found, np.float64)

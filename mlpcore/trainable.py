@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,19 +16,22 @@ from mlpcore.container import Contents, PathLike
 from mlpcore.formulas.losses import Loss
 from mlpcore.inputs import converted, host_array
 from mlpcore.optimizers import LBFGS, Optimizer, checked_optimizer
-from mlpcore.training import fitting
+from mlpcore.training.evaluation import gradients_by_key
+from mlpcore.training.fitting import Fit
 from mlpcore.training.history import History
-from mlpcore.training.problem import Model, Problem
+from mlpcore.training.identity import GIVEN_WEIGHTS
+from mlpcore.training.model import Model, Prefixes
+from mlpcore.training.options import Options
+from mlpcore.training.problem import Problem
 from mlpcore.training.recording import Objective
 from mlpcore.training.snapshot import Snapshot
 from mlpcore.training.stepping import Stepper
 
-Prefixes = str | Iterable[str] | None
-
 
 class Trainable:
     _model: Model
-    _chosen_seed: int | None = None
+    _chosen_seed: int | None = GIVEN_WEIGHTS
+    """The seed that the user chose, or None if the first weights were drawn without one."""
 
     def _objective(self, loss: str | Loss, x: Any) -> Objective:
         """The objective that `loss=` stands for."""
@@ -99,6 +102,8 @@ class Trainable:
         for prefix, values in shares.items():
             store = stores[prefix]
             store.replace(values, [name for key in values for name in store.averaging_of(key)])
+        if self._chosen_seed is None and not missing:
+            self._chosen_seed = GIVEN_WEIGHTS
 
     def save(self, path: PathLike, training_state: bool = True) -> None:
         """Write a safetensors file, atomically. With its training state, it trains on exactly."""
@@ -146,22 +151,20 @@ class Trainable:
         progress: bool | None = None,
     ) -> History:
         """Train in place, going on from any earlier training. The manual explains each option."""
-        options = fitting.Options(
-            checked_optimizer(optimizer),
-            epochs,
-            batch_size,
-            shuffle,
-            validation,
-            patience,
-            callback,
-            checkpoint,
-            progress,
+        options = Options(
+            optimizer=checked_optimizer(optimizer),
+            epochs=epochs,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            validation=validation,
+            patience=patience,
+            callback=callback,
+            checkpoint=checkpoint,
+            progress=progress,
         )
         problem = self._problem(x, loss, objective, train, class_weight)
         with self._model.lock:
-            return fitting.fit(
-                problem, x, y, sample_weight, options, self._contents, self._chosen_seed
-            )
+            return Fit(problem, x, y, sample_weight, options).run(self._contents, self._chosen_seed)
 
     def step(
         self,
@@ -202,4 +205,4 @@ class Trainable:
     ) -> dict[str, NDArray[Any]]:
         """The gradients of the mean loss as the next step would see them. Changes nothing."""
         problem = self._problem(x, loss, objective, train, class_weight)
-        return problem.gradients(problem.dataset(x, y, sample_weight))
+        return gradients_by_key(problem, problem.dataset(x, y, sample_weight))

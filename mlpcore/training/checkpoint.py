@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from mlpcore import container, schedules
-from mlpcore.backends.graph.nodes import Graph
+from mlpcore import container
 from mlpcore.container import Contents
-from mlpcore.optimizers import Optimizer
 from mlpcore.training.epochs import Position
 from mlpcore.training.history import History
-from mlpcore.training.problem import Model
+from mlpcore.training.identity import Identity
+from mlpcore.training.model import Model
 from mlpcore.training.snapshot import Snapshot
 
 # Between two saves pass this many times as long as the last one took.
@@ -28,18 +25,6 @@ class RunState:
     history: History = field(default_factory=History)
     position: Position = field(default_factory=Position)
     best: Snapshot | None = None
-    stopped: bool = False
-
-
-def digest(graph: Graph) -> str:
-    return hashlib.sha256(repr(graph.listing()).encode()).hexdigest()
-
-
-def describe_optimizer(optimizer: Optimizer) -> str:
-    lr = optimizer.lr
-    rate = (schedules.identity(lr), float(lr(0)), float(lr(1))) if callable(lr) else float(lr)
-    settings = {name: float(value) for name, value in optimizer.settings.items()}
-    return repr((type(optimizer).__name__, rate, settings, getattr(optimizer, "nesterov", None)))
 
 
 class Checkpoint:
@@ -48,32 +33,34 @@ class Checkpoint:
         path: str | os.PathLike[str],
         model: Model,
         contents: Callable[[], Contents],
-        identity: dict[str, Any],
+        identity: Identity,
     ) -> None:
-        """`identity` names each thing that must be the same for a run to be the same run."""
         self.path, self.model, self.contents, self.identity = Path(path), model, contents, identity
         self._due = 0.0
 
     def resume(self) -> RunState:
+        """Put the model where the file's run stood. Without a file, the run begins."""
         if not self.path.exists():
-            self.save(state := RunState())  # an unwritable path fails now, not after hours
-            return state
+            return RunState()
         found = container.read(self.path)
+        if (run := found.header.get("fit")) is None:
+            raise self._refusal("is a model, not a checkpoint")
         with container.reading(self.path):
-            run = found.header.get("fit")
-            other = [k for k, v in self.identity.items() if run and run["identity"].get(k) != v]
-        if run is None or other:
-            problem = f"was made with another {other[0]}" if run else "is a model, not a checkpoint"
-            raise ValueError(
-                f"{self.path} {problem}. It is left as it was: delete it, or choose another path"
-            )
+            last = Snapshot.read(found.section(), found.header["training"])
+            other = self.identity.difference(run["identity"], last.clock.seed)
+        if other:
+            raise self._refusal(f"was made with another {other}")
         with container.reading(self.path):
             best = run["best"] and Snapshot.read(found.section("best"), run["best"])
-            state = RunState(
-                History(**run["history"]), Position(**run["position"]), best, run["stopped"]
-            )
-            Snapshot.read(found.section(), found.header["training"]).restore(self.model)
+            state = RunState(History(**run["history"]), Position(**run["position"]), best)
+            last.restore(self.model)
+        self.identity.adopt(run["identity"])
         return state
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self.path} {reason}. It is left as it was: delete it, or choose another path"
+        )
 
     def save_if_due(self, state: RunState) -> None:
         if time.monotonic() >= self._due:
@@ -82,11 +69,10 @@ class Checkpoint:
     def save(self, state: RunState) -> None:
         began, contents = time.monotonic(), self.contents()
         contents.header["fit"] = {
-            "identity": self.identity,
+            "identity": self.identity.written(),
             "history": asdict(state.history),
             "position": asdict(state.position),
             "best": state.best and state.best.counters(),
-            "stopped": state.stopped,
         }
         contents.add("best", state.best.arrays if state.best else {})
         container.write(self.path, contents)

@@ -44,12 +44,13 @@ class Column(NamedTuple):
         for start, piece in self.pieces():
             if not (good := holds(piece)).all():
                 row, at = (int(i) for i in np.argwhere(~dispatch.to_host(good))[0])
-                several = piece.shape[1] > 1
-                found = piece[row, at] if good.shape == piece.shape else piece[row]
-                place = f", column {at}" if several and good.shape == piece.shape else ""
-                raise ValueError(
-                    f"{self.label} has {found} in row {start + row}{place}, but {expected}"
-                )
+                width = piece.shape[1]
+                if good.shape[1] != width:  # a condition on whole rows
+                    found = f"{piece[row]} in row {start + row}"
+                else:
+                    found = f"{piece[row, at]} in row {start + row}"
+                    found += f", column {at}" if width > 1 else ""
+                raise ValueError(f"{self.label} has {found}, but {expected}")
 
     def require_finite(self) -> None:
         if self.values.dtype.kind != "f":
@@ -100,7 +101,8 @@ class Dataset:
                         f"but {other.label} has {len(other.values)}"
                     )
             self.columns += group
-            self.lengths[first.axis] = len((self.subsets or {first.axis: first.values})[first.axis])
+            rows: Array = self.subsets.get(first.axis, first.values)
+            self.lengths[first.axis] = len(rows)
 
     @classmethod
     def of(cls, data: object, dtype: str) -> Dataset:

@@ -17,7 +17,7 @@ class ProgressBar:
         self._epochs = epochs
         self._bar: Any = None
 
-    def update(self, history: History, share_of_epoch: float = 0) -> None:
+    def update(self, history: History, share_of_epoch: float | None = None) -> None:
         if not self._shown or time.monotonic() < self._from:
             return
         if self._bar is None:
@@ -27,10 +27,13 @@ class ProgressBar:
             self._bar = Progress(console=Console(stderr=True), redirect_stdout=sys.stdout.isatty())
             self._task = self._bar.add_task("", total=self._epochs)
             self._bar.start()
-        text = f"epoch {min(len(history.loss) + 1, self._epochs)}/{self._epochs}"
+        # Between epochs it names the one that ended, which may be the last.
+        epoch = len(history.loss) + (share_of_epoch is not None)
+        text = f"epoch {epoch}/{self._epochs}"
         for name, losses in (("loss", history.loss), ("validation", history.validation_loss)):
             text += f"  {name} {losses[-1]:.4g}" if losses else ""
-        self._bar.update(self._task, completed=len(history.loss) + share_of_epoch, description=text)
+        completed = len(history.loss) + min(share_of_epoch or 0, 1)
+        self._bar.update(self._task, completed=completed, description=text)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,10 +12,11 @@ from typing import Any
 from mlpcore.architecture import Architecture, Pass
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, substitute
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
 from mlpcore.randomness import subkey
 from mlpcore.store import Store
+from mlpcore.training.work import Work
 
 Objective = Callable[[Any, Any, dict[str, Any]], Any]
 STEP_KEY = prim.input_("step key", (1, 1), "uint32")
@@ -108,16 +108,16 @@ class Task:
     hidden: frozenset[str]
 
     @functools.cached_property
-    def _row_work(self) -> Counter[Axis]:
-        work: Counter[Axis] = Counter()
-        for n in self.graph.nodes():
-            work[n.rows] += n.width * (n.args[0].width if n.op == "matmul" else 1)
-        return work
+    def forward_work(self) -> Work:
+        return Work(self.graph)
 
     def work(self, rows: Mapping[Rows, int]) -> int:
         """Roughly the multiply-adds of a training step on batches of these sizes."""
-        lengths = ((a if isinstance(a, int) else rows[a], n) for a, n in self._row_work.items())
-        return 3 * sum(length * work for length, work in lengths)
+        return 3 * self.forward_work.operations(rows)
+
+    def weight_keys(self) -> frozenset[str]:
+        """Every weight of the networks that it reads."""
+        return frozenset(p + key for p, store in self.stores.items() for key in store.shapes)
 
 
 def record(
@@ -139,9 +139,9 @@ def record(
             "an objective must return a scalar computed with xp, such as xp.mean(...), "
             f'or a dict with one under "loss"; not {found}'
         )
-    graph = Graph(
-        {LOSS: loss.node if loss.node.dtype in prim.FLOATS else lift(loss, "float64").node}
-    )
+    if loss.node.dtype not in prim.FLOATS:
+        loss = lift(loss, "float64")
+    graph = Graph({LOSS: loss.node})
     for name, value in results.items():
         value = lift(value)
         graph[name if name == WEIGHT else f"{VALUE}{value.ndim}{name}"] = value.node

@@ -11,7 +11,7 @@ import numpy as np
 from mlpcore.names import whole_number
 from mlpcore.store import HostArrays
 from mlpcore.training.clock import Clock
-from mlpcore.training.problem import Model
+from mlpcore.training.model import Model
 
 
 @dataclass
@@ -23,9 +23,8 @@ class Snapshot:
 
     @classmethod
     def of(cls, model: Model, training_state: bool = True) -> Snapshot:
-        taken = cls(
-            {}, {}, copy.deepcopy(model.clock) if training_state else Clock(model.clock.seed)
-        )
+        clock = copy.deepcopy(model.clock) if training_state else Clock(model.clock.seed)
+        taken = cls({}, {}, clock)
         for prefix, store in model.stores.items():
             with store.lock:
                 held = store.weights() | (store.optimizer_state() if training_state else {})
@@ -43,10 +42,8 @@ class Snapshot:
             if (key := name.partition("/")[0]) not in owners:
                 raise ValueError(f"{name!r} belongs to no weight")
             prefix, store = owners[key]
-            shape, dtype = (
-                store.shapes[key.removeprefix(prefix)],
-                store.dtypes[key.removeprefix(prefix)],
-            )
+            own = key.removeprefix(prefix)
+            shape, dtype = store.shapes[own], store.dtypes[own]
             allowed = [shape] if name == key else [(1, 1), (1, 1, *shape)[-2:]]
             if array.shape not in allowed or array.dtype != np.dtype(dtype):
                 raise ValueError(
@@ -54,12 +51,8 @@ class Snapshot:
                 )
             shares[prefix][name.removeprefix(prefix)] = array
         for prefix, store in model.stores.items():
-            kinds = {
-                k: self.optimizers[prefix + k]
-                for k in store.shapes
-                if prefix + k in self.optimizers
-            }
-            store.restore(shares[prefix], kinds)
+            trained = [key for key in store.shapes if prefix + key in self.optimizers]
+            store.restore(shares[prefix], {key: self.optimizers[prefix + key] for key in trained})
         model.clock = copy.deepcopy(self.clock)
 
     def counters(self) -> dict[str, Any]:

@@ -33,19 +33,20 @@ class Stepper:
 
     def step(self, data: Dataset, optimizer: Optimizer) -> float | dict[str, Any]:
         problem, numbers, task = self.problem, data.numbers, None
-        key: Hashable = (
+        key: tuple[Any, ...] = (
+            problem.fixed_loss,
             optimizer.structure,
             problem.model.placement.device,
             *[(c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
         )
-        if not problem.is_fixed:
+        if problem.fixed_loss is None:
             task = problem.task(data)
             graph, changed = self._varying.lift(task.graph)
             task, numbers = replace(task, graph=graph), numbers | changed
             key = key, tuple(graph.items()), tuple(task.stores.values())
         bound = self._bound.get(key)
         if bound is None or not bound[0].is_current():
-            if len(self._bound) >= _MOST_BOUND:
+            if bound is None and len(self._bound) >= _MOST_BOUND:
                 del self._bound[next(iter(self._bound))]
             bound = self._bound[key] = self._bind(task or problem.task(data), data, optimizer)
         steps, values = bound

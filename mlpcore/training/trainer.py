@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,23 +12,35 @@ from mlpcore import schedules
 from mlpcore.backends import programs
 from mlpcore.backends.dispatch import Array, Place, to_host
 from mlpcore.backends.graph.nodes import Rows
-from mlpcore.names import real_number
 from mlpcore.optimizers import Optimizer
 from mlpcore.randomness import step_key
-from mlpcore.store import TRAINED, Residence, Store, slot_key
+from mlpcore.store import Store
 from mlpcore.training.clock import Clock
 from mlpcore.training.recording import LOSS, STEP_KEY, WEIGHT, Task
-from mlpcore.training.update import (
-    DIVERGED,
-    build_update,
-    order_name,
-)
+from mlpcore.training.slots import provide
+from mlpcore.training.update import DIVERGED, build_update, order_name
+from mlpcore.training.work import Work
 
 _RATE = "setting/lr"
 
 
 class DivergenceError(FloatingPointError):
-    """Training met a loss or an update that is not finite. The weights are still finite."""
+    """Training met a loss or an update that is not finite. The weights are still finite.
+
+    `step` counts all of the model's training, and `epoch` the call of `fit`, both from 1.
+    """
+
+    def __init__(self, step: int, epoch: int | None = None) -> None:
+        super().__init__(step, epoch)
+        self.step, self.epoch = step, epoch
+
+    def __str__(self) -> str:
+        epoch = "" if self.epoch is None else f" in epoch {self.epoch},"
+        return (
+            f"training diverged{epoch} at step {self.step}: the loss or an update is not finite. "
+            "The weights keep their last finite values. Lower the learning rate, "
+            "scale the inputs and targets, or give the optimizer clip="
+        )
 
 
 def arrays_at(stores: Mapping[str, Store], place: Place) -> dict[str, Array]:
@@ -45,42 +57,37 @@ class Trainer:
     def __init__(self, task: Task, optimizer: Optimizer, place: Place, compiled: bool) -> None:
         self.update, self.place = build_update(task, optimizer), place
         self.kind = type(optimizer).__name__
-        self.inputs = self.update.graph.inputs()
-        state = {prefix + key for prefix, store in task.stores.items() for key in store.shapes}
-        state |= self.update.in_place
-        self.program = programs.build(
-            self.update.graph, place, compiled, frozenset(state), self.update.in_place
-        )
+        graph, in_place = self.update.graph, self.update.in_place
+        self.inputs, self.work = graph.inputs(), Work(graph)
+        state = task.weight_keys() | in_place
+        self.program = programs.build(graph, place, compiled, state, in_place)
 
     def prepare(self, stores: Mapping[str, Store], clock: Clock) -> list[Store]:
         """Bring the stores that the step changes to its place, with the state that it needs."""
-        changed = []
+        changed, slots = [], self.update.slots
         for prefix, store in stores.items():
             if all(prefix + key not in self.update.in_place for key in store.shapes):
                 continue
             changed.append(store)
             if store.home.place.key != self.place.key:
                 store.move(self.place)
-            added, dropped = {}, set[str]()
-            for key in store.shapes:
-                if (slots := self.update.slots.get(prefix + key)) is None:
-                    continue
-                if store.optimizers.setdefault(key, self.kind) != self.kind:
-                    dropped |= store.slots_of(key)
-                    store.optimizers[key] = self.kind
-                    clock.schedules.clear()
-                if TRAINED not in slots:
-                    dropped |= store.averaging_of(key)
-                weight = store.home.arrays[key]
-                for slot, whole in slots.items():
-                    name = slot_key(key, slot)
-                    if name not in store.home.arrays or name in dropped:
-                        shape = weight.shape if whole else (1, 1)
-                        zeros = np.broadcast_to(np.zeros((), store.dtypes[key]), shape)
-                        added[name] = weight if slot == TRAINED else zeros
-            if added or dropped:
-                store.replace(added, dropped)
+            own = {key: slots[prefix + key] for key in store.shapes if prefix + key in slots}
+            if provide(store, self.kind, own):
+                clock.schedules.clear()
         return changed
+
+    def buffers(self, batch: Mapping[Rows, int], capacity: int) -> dict[str, Array]:
+        """The inputs and results that have an item for each step, and the flag of divergence."""
+
+        def sequence(height: int, dtype: str) -> Array:
+            return self.place.put(np.zeros((capacity, height, 1), dtype))
+
+        arrays = {order_name(axis): sequence(size, "int64") for axis, size in batch.items()}
+        for name in (LOSS, WEIGHT, _RATE, STEP_KEY.attr):
+            if node := self.update.graph.get(name) or self.inputs.get(name):
+                arrays[name] = sequence(1, node.dtype)
+        (arrays[DIVERGED],) = programs.allocate(self.place, [(1, 1, "bool")])
+        return arrays
 
 
 class Steps:
@@ -98,32 +105,15 @@ class Steps:
         self.place, inputs = trainer.place, trainer.inputs
         self._changed = trainer.prepare(stores, clock)
         self._locks = [store.lock for store in sorted(stores.values(), key=id)]
-        self._homes: list[tuple[Store, Residence]] = [
-            (s, s.at(self.place)) for s in stores.values()
-        ]
-        arrays = arrays_at(stores, self.place) | dict(tables)
+        self._homes = [(store, store.at(self.place)) for store in stores.values()]
+        arrays = arrays_at(stores, self.place) | dict(tables) | trainer.buffers(batch, capacity)
+        for name, node in inputs.items():
+            if name not in arrays:  # a number, which `write` fills
+                arrays[name] = self.place.put(np.zeros(node.shape, node.dtype))
         rows = dict(batch)
         for name, table in tables.items():
             if name in inputs and isinstance(axis := inputs[name].rows, Rows):
                 rows[axis] = table.shape[0]
-
-        def sequence(height: int, dtype: str) -> Array:
-            return self.place.put(np.zeros((capacity, height, 1), dtype))
-
-        results = trainer.update.graph
-        arrays |= {order_name(axis): sequence(size, "int64") for axis, size in batch.items()}
-        arrays |= {
-            name: sequence(1, results[name].dtype) for name in (LOSS, WEIGHT) if name in results
-        }
-        arrays |= {
-            name: sequence(1, inputs[name].dtype)
-            for name in (_RATE, STEP_KEY.attr)
-            if name in inputs
-        }
-        (arrays[DIVERGED],) = programs.allocate(self.place, [(1, 1, "bool")])
-        for name, node in inputs.items():
-            if name not in arrays:
-                arrays[name] = self.place.put(np.zeros(node.shape, node.dtype))
         self._frame = trainer.program.bind(arrays, rows)
         self.arrays = self._frame.arrays
         self._optimizer: Optimizer | None = None
@@ -139,16 +129,12 @@ class Steps:
         """Fill an input: a number for all of it, or the first items of a sequence."""
         if (array := self.arrays.get(name)) is None:
             return
-        if isinstance(values, np.ndarray):
-            values = values.reshape(-1, *array.shape[1:]).astype(self._dtype(name), copy=False)
-            with self.place.current():
-                array[: len(values), ...] = self.place.put(values)
-        else:
-            with self.place.current():
+        with self.place.current():
+            if isinstance(values, np.ndarray):
+                items = values.reshape(-1, *array.shape[1:]).astype(_dtype(array), copy=False)
+                array[: len(items), ...] = self.place.put(items)
+            else:
                 array[...] = values
-
-    def _dtype(self, name: str) -> str:
-        return str(self.arrays[name].dtype).rpartition(".")[2]
 
     def read(self, name: str, steps: int) -> Any:
         return to_host(self.arrays[name][:steps, 0, 0])
@@ -162,7 +148,8 @@ class Steps:
         schedule = None
         if callable(optimizer.lr):
             schedule = schedules.identity(optimizer.lr)
-            self.write(_RATE, _rates(optimizer.lr, clock.schedules.get(schedule, 0), steps))
+            first = clock.schedules.get(schedule, 0)
+            self.write(_RATE, schedules.rates(optimizer.lr, first, steps))
         if STEP_KEY.attr in self.arrays:
             counts = np.arange(clock.step, clock.step + steps, dtype=np.uint64)
             self.write(STEP_KEY.attr, step_key(clock.seed, counts))
@@ -185,16 +172,10 @@ class Steps:
             for lock in self._locks:
                 lock.__exit__()
         if done < steps:
-            raise DivergenceError(
-                f"training diverged at step {clock.step + 1}: the loss or an update is not finite. "
-                "The weights keep their last finite values. Lower the learning rate, "
-                "scale the inputs and targets, or give the optimizer clip="
-            )
+            raise DivergenceError(clock.step + 1)
         return losses
 
 
-def _rates(schedule: Callable[[int], float], first: int, steps: int) -> Array:
-    rates = np.array([schedule(step) for step in range(first, first + steps)], np.float64)
-    for step in np.flatnonzero(~(np.isfinite(rates) & (rates >= 0)))[:1]:
-        real_number(f"the schedule's rate at step {first + step}", rates[step])
-    return rates
+def _dtype(array: Array) -> Any:
+    """As NumPy understands it, whatever the library."""
+    return array.dtype if isinstance(array.dtype, np.dtype) else str(array.dtype).split(".")[-1]

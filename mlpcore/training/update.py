@@ -13,6 +13,7 @@ from mlpcore.store import AVERAGED, TRAINED, slot_key
 from mlpcore.training.recording import LOSS, VALUE, WEIGHT, Task
 
 DIVERGED = "diverged"
+_AVERAGING_SLOTS = {TRAINED: True, AVERAGED: False}
 
 
 def table_axis(axis: Rows) -> Rows:
@@ -59,27 +60,23 @@ def build_update(task: Task, optimizer: Optimizer) -> Update:
     slots = {}
     for (key, weight), slope in zip(weights.items(), slopes, strict=True):
         hidden = key in task.hidden and 1 not in weight.shape
-        slots[key] = optimizer.slots(hidden) | (
-            {TRAINED: True, AVERAGED: False} if averaging else {}
-        )
+        slots[key] = optimizer.slots(hidden) | (_AVERAGING_SLOTS if averaging else {})
         state = {
             slot: placeholder(slot_key(key, slot), weight.shape if whole else (1, 1), dtype)
             for slot, whole in slots[key].items()
         }
-        new_weight, new_state = optimizer.update(
-            xp, Recorded(weight), slope, state, settings, hidden
-        )
+        new, new_state = optimizer.update(xp, Recorded(weight), slope, state, settings, hidden)
         if averaging:
             count, average = state[AVERAGED] + 1, Recorded(shown[key])
-            new_state = {**new_state, TRAINED: new_weight, AVERAGED: count}
-            rate = xp.maximum(settings["average_rate"], 1 / count)
-            new_weight = average + rate * (new_weight - average)
-        guard.write({key: new_weight} | {slot_key(key, s): v for s, v in new_state.items()})
+            new_state = {**new_state, TRAINED: new, AVERAGED: count}
+            # A plain mean at first, so that the starting weights leave no trace.
+            new = average + xp.maximum(settings["average_rate"], 1 / count) * (new - average)
+        guard.write({key: new} | {slot_key(key, slot): v for slot, v in new_state.items()})
     reported = {
         name: n for name, n in graph.items() if name in (LOSS, WEIGHT) or name.startswith(VALUE)
     }
     for key in graph:
-        if key not in reported:
+        if key not in reported:  # a statistic
             guard.write({key: Recorded(graph[key])})
 
     diverged = ~sound | (guard.refused > 0)

@@ -1,0 +1,38 @@
+"""Giving a store the optimizer state that a step needs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mlpcore.backends.dispatch import Array
+from mlpcore.store import TRAINED, Store, slot_key
+
+
+def provide(store: Store, kind: str, slots: Mapping[str, Mapping[str, bool]]) -> bool:
+    """Keep the state that this kind of optimizer left for each key, and start what is missing.
+
+    Says whether it took over from another kind.
+    """
+    added: dict[str, Array] = {}
+    dropped: set[str] = set()
+    took_over = False
+    for key, needed in slots.items():
+        if store.optimizers.setdefault(key, kind) != kind:
+            dropped |= store.slots_of(key)
+            store.optimizers[key], took_over = kind, True
+        if TRAINED not in needed:
+            dropped |= store.averaging_of(key)
+        for slot, is_whole in needed.items():
+            name = slot_key(key, slot)
+            if name not in store.home.arrays or name in dropped:
+                added[name] = _first_value(store, key, slot, is_whole)
+    if added or dropped:
+        store.replace(added, dropped)
+    return took_over
+
+
+def _first_value(store: Store, key: str, slot: str, is_whole: bool) -> Array:
+    weight = store.home.arrays[key]
+    if slot == TRAINED:
+        return weight
+    return np.broadcast_to(np.zeros((), store.dtypes[key]), weight.shape if is_whole else (1, 1))
