@@ -175,6 +175,7 @@ class Trainable:
         *,
         objective: Objective | None = None,
         sample_weight: Any = None,
+        class_weight: Any = None,
         train: Prefixes = None,
     ) -> Any:
         """One update on one batch. Gives the loss before it, or the objective's dict of values."""
@@ -190,6 +191,7 @@ class Trainable:
             )
             if objective is not None or not isinstance(loss, str | None):
                 stepper.problem = self._problem(x, loss, objective, train)
+            stepper.problem.class_weight = class_weight
             return stepper.step(stepper.problem.dataset(x, y, sample_weight), chosen)
 
     def gradients(

@@ -19,9 +19,6 @@ from mlpcore.training.stepping import Stepper
 from mlpcore.training.tables import Tables
 from mlpcore.training.trainer import Steps
 from mlpcore.training.update import order_name
-from mlpcore.training.work import CALL_WORK
-
-_MOST_STEPS = 1024
 
 
 @dataclass
@@ -47,8 +44,7 @@ class ArrayEpochs:
 
         self.place: Place = problem.place(self.task, data, self.size)
         self.trainer = problem.trainer(self.task, optimizer, self.place)
-        affordable = CALL_WORK // self.trainer.work.time(self.size)
-        most = max(1, min(self.full_batches, _MOST_STEPS, affordable))
+        most = max(1, min(self.full_batches, self.trainer.steps_in_a_call(self.size)))
         self.tables = Tables(data, self.place, self.size, most)
         self._bound: dict[bool, Steps] = {}
 

@@ -44,8 +44,9 @@ class Evaluation:
         self._homes: list[object] = []
 
     def _piece_rows(self) -> int:
-        supervised, task = self.problem.supervised, self.task
-        if not supervised or (task.learned and not supervised.rows_train_apart()):
+        task = self.task
+        moves_statistics = not self.problem.statistics.isdisjoint(task.graph)
+        if not self.problem.supervised or moves_statistics or not task.rows_are_independent:
             return self.rows
         passes = 3 if task.learned else 1
         by_work = CALL_WORK // (passes * task.forward_work.time_per_row(ROWS))

@@ -115,9 +115,29 @@ class Task:
         """Roughly the multiply-adds of a training step on batches of these sizes."""
         return 3 * self.forward_work.operations(rows)
 
+    @functools.cached_property
+    def rows_are_independent(self) -> bool:
+        """Whether no row's values depend on the rest of its batch, or on its place there."""
+        of_batch: set[Node] = set()
+        for node in self.graph.nodes():
+            if node is not self.graph.get(WEIGHT) and (
+                _sees_the_batch(node) or not of_batch.isdisjoint(node.args)
+            ):
+                if isinstance(node.rows, Rows):
+                    return False
+                of_batch.add(node)
+        return True
+
     def weight_keys(self) -> frozenset[str]:
         """Every weight of the networks that it reads."""
         return frozenset(p + key for p, store in self.stores.items() for key in store.shapes)
+
+
+def _sees_the_batch(node: Node) -> bool:
+    if node.op in ("row_index", "gather"):
+        return isinstance((node.args[0] if node.args else node).rows, Rows)
+    reads_rows = node.op == "row_count" or any(isinstance(arg.rows, Rows) for arg in node.args)
+    return reads_rows and not isinstance(node.rows, Rows)
 
 
 def record(

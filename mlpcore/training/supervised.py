@@ -102,11 +102,6 @@ class Supervised:
                 check_ids(self.architecture, piece, start)
         return inputs
 
-    def rows_train_apart(self) -> bool:
-        """Whether a row's training loss is the same in any batch, and at any place in it."""
-        parts = self.architecture.leaves()
-        return self.name is not None and all(part.training == part.inference for part in parts)
-
 
 def _flattened(values: Array, leading: tuple[int, ...]) -> Array:
     """Targets for inputs with no, or several, leading axes."""

@@ -19,9 +19,10 @@ from mlpcore.training.clock import Clock
 from mlpcore.training.recording import LOSS, STEP_KEY, WEIGHT, Task
 from mlpcore.training.slots import provide
 from mlpcore.training.update import DIVERGED, build_update, order_name
-from mlpcore.training.work import Work
+from mlpcore.training.work import CALL_WORK, Work
 
 _RATE = "setting/lr"
+_MOST_STEPS = 1024
 
 
 class DivergenceError(FloatingPointError):
@@ -75,6 +76,12 @@ class Trainer:
             if provide(store, self.kind, own):
                 clock.schedules.clear()
         return changed
+
+    def steps_in_a_call(self, batch: Mapping[Rows, int]) -> int:
+        """Few enough for Ctrl-C to be heard soon."""
+        if isinstance(self.program, programs.Interpreted):
+            return 1  # it is heard at once, and the clock must know how many were taken
+        return min(_MOST_STEPS, CALL_WORK // self.work.time(batch))
 
     def buffers(self, batch: Mapping[Rows, int], capacity: int) -> dict[str, Array]:
         """The inputs and results that have an item for each step, and the flag of divergence."""

@@ -1,6 +1,7 @@
 """From the same weights and batches, in float64."""
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ X, Y = classes(rows=10 * BATCH, features=5)
 def pair(norm=None, widths=(5, 12, 7, 3), activation=("gelu", nn.GELU), **options):
     ours = mlpcore.MLP(widths, activation[0], norm, dtype="float64", seed=0, **options)
     layers = []
-    for n_in, n_out in zip(widths, widths[1:-1], strict=False):
+    for n_in, n_out in pairwise(widths[:-1]):
         layers += [nn.Linear(n_in, n_out), *([NORMS[norm](n_out)] if norm else []), activation[1]()]
     theirs = nn.Sequential(*layers, nn.Linear(*widths[-2:])).double()
     theirs.load_state_dict({key: torch.tensor(a) for key, a in ours.state_dict().items()})
