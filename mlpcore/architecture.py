@@ -23,6 +23,7 @@ from mlpcore.randomness import subkey
 ROWS = Rows()
 # A layer's weights are named as variables are, so these two cannot clash with one.
 INPUT, KEY, OUTPUT = "/input", "/key", "/output"
+MOST_ID_COLUMNS = 4096
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,23 @@ class Architecture:
         return result
 
 
+@dataclass
+class _EmbeddingBudget:
+    """Recording an Embedding takes time for each column, which a tiny file could ask for."""
+
+    id_columns: int = 0
+    columns: int = 0
+
+    def spend(self, layer: Embedding, width: int) -> None:
+        self.id_columns += width if layer.columns is None else len(layer.columns)
+        self.columns += width
+        if self.id_columns > MOST_ID_COLUMNS or self.columns > 4 * WIDEST:
+            raise ValueError(
+                f"Embedding layers may take {MOST_ID_COLUMNS:,} columns of ids, "
+                f"and {4 * WIDEST:,} columns of any kind, in all"
+            )
+
+
 def record(
     layers: Sequence[Layer], weights: Mapping[str, NDArray[Any]], n_in: int, dtype: str
 ) -> Architecture:
@@ -134,10 +152,14 @@ def record(
         position, _, name = key.rpartition(".")
         by_layer.setdefault(position + ".", {})[name] = value
 
+    budget = _EmbeddingBudget()
+
     def stack(layers: Sequence[Layer], outer: str, width: int) -> tuple[Part, ...]:
         parts = []
         for position, layer in enumerate(layers):
             prefix = f"{outer}{position}."
+            if isinstance(layer, Embedding):
+                budget.spend(layer, width)
             if isinstance(layer, Residual):
                 inside = stack(layer.layers, prefix, width)
                 if inside[-1].n_out != width:
@@ -162,6 +184,8 @@ def record_layer(
     label = f"layer {prefix[:-1]} ({description.get('name', description['layer'])})"
     if getattr(layer, "n_in", None) not in (None, n_in):
         raise ValueError(f"{label} takes {layer.n_in} features, but is given {n_in}")
+    if unknown := [name for name in layer.statistics if name not in weights]:
+        raise ValueError(f"{label} lists {unknown} as statistics, but its init does not give them")
     h = placeholder(INPUT, (ROWS, n_in), dtype)
     held = {name: placeholder(name, w.shape, w.dtype.name) for name, w in weights.items()}
     try:
@@ -173,7 +197,10 @@ def record_layer(
                 "and keep batch statistics to forward_training"
             )
         if type(layer).forward_training is not Layer.forward_training:
-            trained, moved = layer.forward_training(xp, held, h, placeholder(KEY, (), "uint32"))
+            returned = layer.forward_training(xp, held, h, placeholder(KEY, (), "uint32"))
+            if not isinstance(returned, tuple):
+                raise ValueError("forward_training must return (output, new statistics or {})")
+            trained, moved = returned
             training = Graph({OUTPUT: _layer_output(trained, dtype)})
             if training[OUTPUT].shape != output.shape or moved.keys() - set(layer.statistics):
                 raise ValueError(

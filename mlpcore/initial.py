@@ -1,7 +1,7 @@
 """A new network's first weights."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -56,7 +56,8 @@ def draw_weights(
             if chosen == "auto":
                 chosen = _suited(each for _, each in flat[index + 1 :])
             chosen = partial(initializers.siren, first=first) if chosen == "siren" else chosen
-            layer, first = replace(layer, initializer=chosen), False
+            layer, first = copy.copy(layer), False  # a subclass may have its own constructor
+            object.__setattr__(layer, "initializer", chosen)
         drawn = layer_weights(layer, generator(seed, "weights", index), dtype)
         values |= {prefix + name: value for name, value in drawn.items()}
     return values

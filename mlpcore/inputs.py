@@ -64,10 +64,13 @@ def _from_objects(array: NDArray[Any], name: str, columns: Any) -> NDArray[np.fl
         raise TypeError(
             f"{name} must hold real numbers, but {where} is {found}{array[index]!r:.60}"
         )
-    if missing:
-        numbers = [math.nan if type(item) in missing else item for item in array.flat]
-        return np.array(numbers, np.float64).reshape(array.shape)
-    return array.astype(np.float64)
+    try:
+        if missing:
+            numbers = [math.nan if type(item) in missing else item for item in array.flat]
+            return np.array(numbers, np.float64).reshape(array.shape)
+        return array.astype(np.float64)
+    except OverflowError:
+        raise ValueError(f"{name} has values too large for any float: scale them") from None
 
 
 def host_array(x: Any, name: str) -> NDArray[Any]:

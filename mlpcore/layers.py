@@ -16,8 +16,6 @@ from mlpcore.names import choose, real_number, whole_number
 WIDEST = 1 << 20
 # Whole numbers up to here are exact in float32, which is how ids travel.
 MOST_IDS = 1 << 24
-# Each column of ids is a look-up of its own in the graph.
-MOST_ID_COLUMNS = 4096
 
 Weights = Mapping[str, Array]
 
@@ -230,10 +228,7 @@ class Embedding(Layer):
 
     def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
         parts, start, width = [], 0, h.shape[1]
-        columns = range(width) if self.columns is None else self.columns
-        if len(columns) > MOST_ID_COLUMNS:
-            raise ValueError(f"it takes {MOST_ID_COLUMNS:,} columns of ids at most")
-        for column in columns:
+        for column in range(width) if self.columns is None else self.columns:
             if column >= width:
                 raise ValueError(f"there is no column {column} among {width}")
             ids = h[:, column]

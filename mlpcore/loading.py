@@ -50,6 +50,7 @@ class _Builder:
     arrays: HostArrays
     code: list[Any]
     placement: Placement
+    layers_left: int = 0
 
     def build(self, description: dict[str, Any], prefix: str = "") -> Any:
         if description["kind"] == "Group" and not prefix:
@@ -59,6 +60,7 @@ class _Builder:
             return group.to(self.placement.device)
         kind = choose("model", description["kind"], {"MLP": MLP, "Sequential": Sequential})
         dtype = dtype_name(description["dtype"])
+        self.layers_left = 2 * MOST_LAYERS  # Residuals count here too
         layers = self._layers(description["layers"], prefix, dtype)
         check_size(layers)
         weights = {}
@@ -75,7 +77,8 @@ class _Builder:
         return network
 
     def _layers(self, descriptions: list[Any], prefix: str, dtype: str) -> tuple[Layer, ...]:
-        if prefix.count(".") > DEEPEST_NESTING + 1 or len(descriptions) > MOST_LAYERS:
+        self.layers_left -= len(descriptions)
+        if prefix.count(".") > DEEPEST_NESTING + 1 or self.layers_left < 0:
             raise ValueError("its layers are too many, or nested too deep")
         layers: list[Layer] = []
         for position, description in enumerate(descriptions):

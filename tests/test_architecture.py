@@ -83,3 +83,26 @@ def test_a_first_layer_may_change_the_width():
     net = m.Sequential([doubled, m.Linear(8, 1)])
     assert_matches(net(X), np.hstack([X, -X]) @ net.state_dict()["1.weight"].T)
     assert net.n_in == 4
+
+
+def test_a_subclass_of_linear_with_its_own_constructor():
+    class Square(m.Linear):
+        def __init__(self, n):
+            super().__init__(n, n)
+
+    net = m.Sequential([Square(4)], init="orthogonal")
+    assert_matches(np.linalg.norm(net(X), axis=1), np.linalg.norm(X, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"statistics": ("mean",)}, "its init does not give them"),
+        ({"forward_training": lambda self, xp, w, h, key: h}, r"must return \(output"),
+        ({"forward_training": lambda self, xp, w, h, key: (h, {})}, "the width that forward does"),
+        ({"init": lambda self, rng: {"cube": np.ones((2, 2, 2))}}, "number, vector or matrix"),
+    ],
+)
+def test_a_faulty_layer_gets_a_clear_error(members, message):
+    with pytest.raises(ValueError, match=message):
+        m.Sequential([type("Faulty", (Gated,), members)()])

@@ -108,6 +108,7 @@ def test_missing_values_are_nan(net):
         (sparse.csr_array(X), TypeError, r"x\.toarray\(\)"),
         (np.ma.masked_equal(X, 1), ValueError, "masked values"),
         (np.full(3, 1e300), ValueError, "too large for float32"),
+        ([1, 2, 10**400], ValueError, "too large"),
     ],
 )
 def test_bad_input_gets_a_clear_error(net, x, error, message):

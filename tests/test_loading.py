@@ -96,6 +96,15 @@ def layers(*descriptions):
     return lambda header, tensors: header["model"].update(layers=list(descriptions))
 
 
+def embeddings(columns):
+    def spoil(header, tensors):
+        layer = {"layer": "Embedding", "count": 1, "size": 1, "columns": columns}
+        header["model"].update(layers=[layer] * 1000, n_in=2**20)
+        tensors.update({f"{i}.weight": np.ones((1, 1), np.float32) for i in range(1000)})
+
+    return spoil
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -114,7 +123,9 @@ def layers(*descriptions):
         (layers({"layer": "custom"}), "is missing"),
         (layers({"layer": "Linear", "n_in": 10**6, "n_out": 10**6}), "weights at most"),
         (layers({"layer": "Linear", "n_in": 40_000, "n_out": 40_000}), "not float32"),
-        (layers(*[{"layer": "Dropout"}] * 20_000), "too many"),
+        (layers(*[{"layer": "Residual", "layers": [{"layer": "Dropout"}] * 999}] * 30), "too many"),
+        (embeddings(columns=None), "columns of ids"),
+        (embeddings(columns=[0]), "columns of ids"),
         (layers(*nested(100)), "too deep"),
     ],
 )

@@ -398,7 +398,8 @@ def squeeze(x: Recorded, axis: int | tuple[int, ...]) -> Recorded:
 
 
 def concat(arrays: Sequence[Any], axis: int = 0) -> Recorded:
-    parts = [lift(x, _rec.common_dtype(*arrays)) for x in arrays]
+    dtype = _rec.common_dtype(*arrays)
+    parts = [lift(x, dtype) for x in arrays]
     first = parts[0]
     if builtins.any(part.ndim != first.ndim for part in parts):
         raise ValueError(f"cannot join arrays of shapes {[part.shape for part in parts]}")

@@ -163,9 +163,10 @@ def columns(x: Node, picked: Sequence[int]) -> Node:
 
 def concat(parts: Sequence[Node]) -> Node:
     """Matrices side by side."""
-    if any(part.rows != common_shape([(p.rows, 1) for p in parts])[0] for part in parts):
+    rows, _ = common_shape([(part.rows, 1) for part in parts])
+    if any(part.rows != rows for part in parts):
         raise ValueError(f"cannot join the columns of shapes {[part.shape for part in parts]}")
-    shape = parts[0].rows, sum(part.width for part in parts)
+    shape = rows, sum(part.width for part in parts)
     return parts[0] if len(parts) == 1 else node("concat", tuple(parts), shape, parts[0].dtype)
 
 
