@@ -1,0 +1,1 @@
+"""Finding a network that stays within a tolerance of a function."""

@@ -1,0 +1,46 @@
+"""`approximate`: its arguments, checked."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from mlpcore.approximation.box import Box, Floats
+from mlpcore.approximation.hidden import Hidden
+from mlpcore.approximation.result import Approximation
+from mlpcore.approximation.rounds import Budget, Rounds
+from mlpcore.approximation.target import Target
+from mlpcore.names import choose, positive_number, whole_number
+from mlpcore.network import dtype_name
+from mlpcore.randomness import settle_seed
+
+ACTIVATIONS = ("tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "sin")
+
+
+def approximate(
+    f: Callable[[Floats], Any],
+    bounds: Any,
+    tol: Any,
+    *,
+    depth: int = 1,
+    activation: str = "tanh",
+    dtype: Any = "float64",
+    seconds: float | None = 60,
+    max_width: int = 1000,
+    checks: int = 1 << 20,
+    seed: int | None = 0,
+) -> Approximation:
+    """A network with `depth` hidden layers that was measured to be within `tol` of `f`.
+
+    `f` takes a float64 array with a row for each point. `bounds` has a pair (low, high) for each
+    input. `tol` is an absolute error: one number, or one for each output. The result is measured
+    on `checks` fresh points, and by climbing from the worst of them.
+
+    Raises `ApproximationError` if `f` cannot be followed, or `seconds` or `max_width` run out.
+    """
+    seconds = math.inf if seconds is None else positive_number("seconds", seconds)
+    budget = Budget(seconds, whole_number("max_width", max_width))
+    box, dtype, seed = Box.of(bounds), dtype_name(dtype), settle_seed(seed)
+    depth, checks = whole_number("depth", depth, 1, 16), whole_number("checks", checks, 1000)
+    choose("activation", activation, dict.fromkeys(ACTIVATIONS))
+    rounds = Rounds(Target(f, box, tol), dtype, checks, budget, seed)
+    return rounds.run(Hidden.empty(activation, box.dimensions, depth))
