@@ -1,11 +1,14 @@
 """mlpcore: a fast engine for multilayer perceptrons, written once against the Array API."""
 
 from mlpcore import formulas
+from mlpcore.approximation.entry import approximate
+from mlpcore.approximation.result import ApproximationError
 from mlpcore.backends.dispatch import DeviceError
 from mlpcore.backends.graph.recorded import RecordingError
 from mlpcore.container import FileFormatError
 from mlpcore.derivatives import derivative
 from mlpcore.device_list import devices
+from mlpcore.diagnosis.checkup import diagnose
 from mlpcore.formulas.special import stop_gradient
 from mlpcore.group import Group
 from mlpcore.layers import (
@@ -34,6 +37,7 @@ __all__ = [
     "Activation",
     "Adam",
     "AdamW",
+    "ApproximationError",
     "BatchNorm",
     "Cosine",
     "DeviceError",
@@ -53,8 +57,10 @@ __all__ = [
     "Residual",
     "Sequential",
     "Warmup",
+    "approximate",
     "derivative",
     "devices",
+    "diagnose",
     "formulas",
     "load",
     "stop_gradient",

@@ -1,0 +1,1 @@
+"""Seeing how signal and gradient travel through a network's layers."""
