@@ -20,7 +20,9 @@ from mlpcore.training.work import Work
 
 Objective = Callable[[Any, Any, dict[str, Any]], Any]
 STEP_KEY = prim.input_("step key", (1, 1), "uint32")
-LOSS, WEIGHT, VALUE = "loss", "/total weight", "value/"
+LOSS, WEIGHT = "loss", "/total weight"
+VALUE = "value/"
+"""A further result of an objective is named by this, one digit for its ndim, and its own name."""
 
 
 @dataclass

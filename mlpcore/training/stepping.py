@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,7 @@ class Stepper:
             *[(c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
         )
         if problem.fixed_loss is None:
+            # A user's function is recorded each time, and known by its graph.
             task = problem.task(data)
             graph, changed = self._varying.lift(task.graph)
             task, numbers = replace(task, graph=graph), numbers | changed
@@ -51,15 +52,7 @@ class Stepper:
             bound = self._bound[key] = self._bind(task or problem.task(data), data, optimizer)
         steps, values = bound
         self.steps = steps
-        if steps.place is CPU and not data.on_card:
-            for each in data.columns:
-                steps.arrays[each.name][...] = each.values
-        else:
-            with steps.place.current():
-                for each in data.columns:
-                    steps.arrays[each.name][...] = converted(each.values, steps.place, each.dtype)
-        for name, number in numbers.items():
-            steps.write(name, number)
+        _load(steps, data, numbers)
         loss = float(steps.run(1, optimizer, problem.model.clock)[0])
         if not values:
             return loss
@@ -80,3 +73,16 @@ class Stepper:
         for axis, length in data.lengths.items():
             steps.write(order_name(axis), np.arange(length))
         return steps, [name for name in task.graph if name.startswith(VALUE)]
+
+
+def _load(steps: Steps, data: Dataset, numbers: Mapping[str, Any]) -> None:
+    """Copy a batch into the arrays that the step reads."""
+    if steps.place is CPU and not data.on_card:
+        for each in data.columns:
+            steps.arrays[each.name][...] = each.values
+    else:
+        with steps.place.current():
+            for each in data.columns:
+                steps.arrays[each.name][...] = converted(each.values, steps.place, each.dtype)
+    for name, number in numbers.items():
+        steps.write(name, number)
