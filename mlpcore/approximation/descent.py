@@ -3,6 +3,8 @@
 That is variable projection: a step counts only what the last layer could not do by itself.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import replace
 

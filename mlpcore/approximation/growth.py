@@ -1,5 +1,7 @@
 """Widening a network: of many random units, those that remove the most error join it."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The points that a network is fitted to, and the units in which it is fitted."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from mlpcore.approximation import worst

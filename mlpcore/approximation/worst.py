@@ -1,5 +1,7 @@
 """Measuring a network: the search for the points where it is furthest from the function."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

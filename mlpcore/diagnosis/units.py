@@ -39,8 +39,8 @@ def count(part: Part, z: NDArray[Any]) -> Units:
 
     def slopes(at: Any) -> NDArray[Any]:
         rows = np.broadcast_to(np.reshape(at, (len(at), -1)), (len(at), part.n_in)).astype(z.dtype)
-        slope: NDArray[Any] = interpreter({INPUT: rows}, {ROWS: len(rows)})["slope"]
-        return np.abs(slope)
+        slope: NDArray[Any] = np.abs(interpreter({INPUT: rows}, {ROWS: len(rows)})["slope"])
+        return slope
 
     near, far = np.linspace(-1, 1, 20), np.geomspace(20, 1000, 16)
     steepest = np.nan_to_num(slopes(near), posinf=0).max() or np.median(slopes(far[-1:]))
