@@ -3,7 +3,8 @@
 import functools
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,12 +44,13 @@ class Place:
     def key(self) -> str:
         return f"{self.name} {self.xp.__name__} {self.device}"
 
+    @functools.cached_property
+    def is_card(self) -> bool:
+        return self.name.startswith("cuda:")
+
     def current(self) -> AbstractContextManager[Any]:
         """CuPy computes on the thread's current card, wherever the operands are."""
-        if not self.name.startswith("cuda:"):
-            return nullcontext()
-        _forbid_forked_cuda()
-        return type(self.device)(self.device.id)  # type: ignore[no-any-return]
+        return _on_card(self.device.id) if self.is_card else nullcontext()
 
     def put(self, x: Array) -> Array:
         """`x` as an array of this place, without a copy if it is here already."""
@@ -57,12 +59,31 @@ class Place:
         with self.current():
             if card_of(x) == self.name:
                 return x if compat.is_cupy_array(x) else self.xp.from_dlpack(x)
-            return self.xp.asarray(
-                np.require(to_host(x), requirements=["C", "W"]), device=self.device
-            )
+            host = np.require(to_host(x), requirements=["C", "W"])
+            if self.is_card:
+                # Once the copy is complete, any stream may read it, and pinned memory may change.
+                return self.xp.asarray(host, device=self.device, blocking=True)
+            return self.xp.asarray(host, device=self.device)
 
 
 CPU = Place("cpu", np)
+
+
+@contextmanager
+def _on_card(index: int) -> Iterator[None]:
+    import cupy
+
+    _forbid_forked_cuda()
+    # A new Device each time: it remembers the previous card, so threads cannot share one.
+    with cupy.cuda.Device(index):
+        try:
+            yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise MemoryError(
+                f"cuda:{index} is out of memory. Lower batch_size or the rows of a call, pass the "
+                "data as NumPy arrays, which go through in pieces, free other arrays on the card, "
+                f'or use device="cpu". The network is still usable. (CuPy: {error})'
+            ) from None
 
 
 def check_name(device: object) -> str:
@@ -186,5 +207,7 @@ def like(result: Array, model: Array) -> Array:
     """`result` in the library and on the device of `model`."""
     place = place_of(model)
     if place.name == "other" and card_of(result) == card_of(model) is not None:
-        return place.xp.from_dlpack(result)
+        # The model's stream is made to wait for CuPy's on the current card.
+        with place_of(result).current():
+            return place.xp.from_dlpack(result)
     return place.put(result)

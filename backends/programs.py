@@ -1,6 +1,8 @@
 """One way to run a graph, whichever device it is on and whether or not it is compiled."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from mlpcore.backends.cpu import memory
@@ -8,6 +10,17 @@ from mlpcore.backends.cpu import program as cpu
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.interpreter import Interpreter
 from mlpcore.backends.graph.nodes import Graph, Rows
+
+
+@dataclass(frozen=True)
+class Everywhere:
+    """Compile for cards too, with products of this precision."""
+
+    precision: str = "full"
+
+
+Compiled = bool | Everywhere
+"""True compiles for the CPU alone, and leaves cards to the interpreter."""
 
 
 class Frame(Protocol):
@@ -35,14 +48,47 @@ def allocate(place: Place, matrices: Sequence[tuple[int, int, str]]) -> list[Arr
 def build(
     graph: Graph,
     place: Place,
-    compiled: bool,
+    compiled: Compiled,
     state: frozenset[str],
     in_place: frozenset[str] = frozenset(),
 ) -> Program:
     """The inputs named in `state` come from `allocate`. Outputs in `in_place` overwrite inputs."""
     if compiled and place is CPU:
         return cpu.Program(graph, state, in_place)
+    if isinstance(compiled, Everywhere) and _has_kernels(place):
+        from mlpcore.backends.cuda import program as cuda
+
+        return cuda.Program(graph, place, compiled.precision, in_place)
     return Interpreted(graph, place, in_place)
+
+
+def row_function(
+    graph: Graph, place: Place, compiled: Compiled, state: Mapping[str, Array], axis: Rows
+) -> Callable[[Array], Array]:
+    """The graph's output "y" as a function of its input "x", which has its rows along `axis`."""
+    if isinstance(compiled, Everywhere) and _has_kernels(place):
+        from mlpcore.backends.cuda import calls
+        from mlpcore.backends.cuda import program as cuda
+
+        return calls.RowFunction(cuda.Program(graph, place, compiled.precision), state, "x", axis)
+    program = Interpreted(graph, place)
+
+    def run(x: Array) -> Array:
+        frame = program.bind({**state, "x": x}, {axis: x.shape[0]})
+        frame.run()
+        return frame.arrays["y"]
+
+    return run
+
+
+def _has_kernels(place: Place) -> bool:
+    if not place.is_card:
+        return False
+    from mlpcore.backends.cuda import driver
+
+    if obstacle := driver.obstacle(place):
+        warnings.warn(f"{place.name} runs without generated kernels: {obstacle}", stacklevel=1)
+    return not obstacle
 
 
 class Interpreted:

@@ -15,13 +15,15 @@ class Device:
     fix: str = ""
     threads: int = 0
     vector_bits: int = 0
+    compiles: bool = False
+    """Whether `compile=True` gives generated code there."""
 
 
 def devices() -> list[Device]:
     """The CPU, then each GPU. This starts CUDA if there is one."""
     bits, threads = host.target().vector_bits, host.thread_count()
     description = f"{host.model_name()}, {bits}-bit vectors, {threads} thread{'s' * (threads > 1)}"
-    found = [Device("cpu", True, description, threads=threads, vector_bits=bits)]
+    found = [Device("cpu", True, description, threads=threads, vector_bits=bits, compiles=True)]
     try:
         count = dispatch.card_count()
     except dispatch.DeviceError as error:
@@ -32,10 +34,18 @@ def devices() -> list[Device]:
 def _card(index: int) -> Device:
     import cupy
 
+    from mlpcore.backends.cuda import driver
+
     try:
-        dispatch.card(index)
+        place = dispatch.card(index)
     except dispatch.DeviceError as error:
         return Device(f"cuda:{index}", False, error.cause, error.fix)
     card = cupy.cuda.runtime.getDeviceProperties(index)
-    description = f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.0f} GiB"
-    return Device(f"cuda:{index}", True, description)
+    major, minor = divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100)
+    description = (
+        f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.0f} GiB, "
+        f"sm_{driver.card_at(place).capability}, driver for CUDA {major}.{minor}"
+    )
+    if obstacle := driver.obstacle(place):
+        description += f"; no generated kernels: {obstacle}"
+    return Device(place.name, True, description, compiles=not obstacle)

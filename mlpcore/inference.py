@@ -106,7 +106,10 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
                 if weights is store.home:
                     store.refresh = _refresher(compiled, store)
         else:
-            run = _interpreted(architecture, weights)
+            run = _row_function(architecture, weights, placement.compiled)
+    where = place if dispatch.card_of(x) == place.name else CPU
+    if where is not CPU:
+        x = place.put(x)  # JAX would copy a slice
 
     def one(piece: slice) -> Array:
         part = converted(x[piece, :], place, dtype)
@@ -117,7 +120,6 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
     parts = list(pieces(rows, architecture, place, most))
     if len(parts) == 1:
         return one(parts[0])
-    where = place if dispatch.card_of(x) == place.name else CPU
     with where.current():
         result = where.xp.empty((rows, architecture.n_out), dtype=dtype)
         for piece in parts:
@@ -125,19 +127,14 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
     return result
 
 
-def _interpreted(architecture: Architecture, weights: Residence) -> Callable[[Array], Array]:
-    program = weights.bound(
-        "interpreted",
-        lambda: programs.Interpreted(architecture.forward, weights.place),
-        architecture,
-    )
+def _row_function(
+    architecture: Architecture, weights: Residence, compiled: programs.Compiled
+) -> Callable[[Array], Array]:
+    def make() -> Callable[[Array], Array]:
+        graph = architecture.forward
+        return programs.row_function(graph, weights.place, compiled, weights.arrays, ROWS)
 
-    def run(x: Array) -> Array:
-        frame = program.bind(weights.arrays | {"x": x}, {ROWS: x.shape[0]})
-        frame.run()
-        return frame.arrays["y"]
-
-    return run
+    return weights.bound(("rows", compiled), make, architecture)
 
 
 def _in_own_library(architecture: Architecture, x: Array) -> tuple[Place, Array]:
@@ -154,7 +151,7 @@ def _in_own_library(architecture: Architecture, x: Array) -> tuple[Place, Array]
 def eager(architecture: Architecture, store: Store, x: Array) -> Array:
     place, x = _in_own_library(architecture, x)
     with store.lock:
-        run = _interpreted(architecture, store.at(place))
+        run = _row_function(architecture, store.at(place), compiled=False)
     return run(x)
 
 

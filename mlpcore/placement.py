@@ -1,8 +1,9 @@
 """Where a network runs, and how."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
-from mlpcore.backends import dispatch
+from mlpcore.backends import dispatch, programs
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.names import choose
 
@@ -27,14 +28,14 @@ class Placement:
         return cls(device, None, precision, compile).to(device)
 
     def to(self, device: str) -> "Placement":
-        place = dispatch.resolve(device)
-        if self.compile is True and place not in (None, CPU):
-            raise ValueError('there is no compiler for GPUs: use compile="auto" on a card')
-        return replace(self, device=device, place=place)
+        return replace(self, device=device, place=dispatch.resolve(device))
 
     @property
-    def compiled(self) -> bool:
-        return bool(self.compile)
+    def compiled(self) -> Any:
+        """What `programs.build` takes. Kernels for cards are generated only when asked for."""
+        if self.compile == "auto":
+            return True
+        return programs.Everywhere(self.precision) if self.compile else False
 
     @property
     def home(self) -> Place:

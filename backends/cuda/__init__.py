@@ -1,0 +1,1 @@
+"""The schedule as Triton kernels, launched through CuPy."""

@@ -1,0 +1,64 @@
+"""Chooses kernels by compiling them: what a card cannot hold is made smaller and tried again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlpcore.backends.cuda import toolchain
+from mlpcore.backends.cuda.codegen import generate
+from mlpcore.backends.cuda.parts import Part, reads
+from mlpcore.backends.cuda.plan import Binary, Card, is_aligned
+from mlpcore.backends.cuda.source import Memory, Source
+from mlpcore.backends.dispatch import DeviceError
+from mlpcore.backends.graph.nodes import Node
+from mlpcore.backends.graph.schedule import Kernel
+
+MOST_SPILLED_BYTES = 512
+"""Of a thread. A few spilled registers cost less than a smaller tile or another launch."""
+
+
+class Fitted(NamedTuple):
+    parts: Sequence[Part]
+    source: Source
+    binary: Binary
+
+
+class Fitter:
+    def __init__(self, parts: Sequence[Part], memory: Memory, precision: str, card: Card) -> None:
+        self.memory, self.precision, self.card = memory, precision, card
+        self._readers: dict[Node, set[Kernel]] = defaultdict(set)
+        for part in parts:
+            for kernel in part.kernels:
+                for n in reads(kernel):
+                    self._readers[n].add(kernel)
+
+    def fit(self, parts: Sequence[Part]) -> list[Fitted]:
+        """Launches, in order, for parts that are independent and have the same warps."""
+        tried = self._compiled(parts)
+        short_of_shared = tried.binary.shared_bytes > self.card.shared_bytes
+        if not short_of_shared and tried.binary.spilled_bytes <= MOST_SPILLED_BYTES:
+            return [tried]
+        smaller = parts if len(parts) > 1 else parts[0].smaller(short_of_shared)
+        if short_of_shared and not smaller:
+            raise DeviceError(
+                f"the smallest kernel needs {tried.binary.shared_bytes:,} bytes of shared memory, "
+                f"and the card has {self.card.shared_bytes:,}",
+                'use compile="auto"',
+            )
+        return [fitted for part in smaller for fitted in self.fit([part])] or [tried]
+
+    def _compiled(self, parts: Sequence[Part]) -> Fitted:
+        kernels = {kernel for part in parts for kernel in part.kernels}
+        stored = {
+            n
+            for kernel in kernels
+            for n in kernel.stores
+            if n in self.memory.outputs or self._readers.get(n, set()) - kernels
+        }
+        source = generate(parts, stored, self.memory, self.precision)
+        matrices = tuple((n.dtype, is_aligned(n.width, n.dtype)) for n in source.matrices)
+        stages = 3 if all(part.pipelined for part in parts) else 1
+        request = toolchain.Request(
+            source.text, matrices, parts[0].warps, stages, self.card.capability
+        )
+        return Fitted(parts, source, toolchain.binary(request))

@@ -1,0 +1,96 @@
+"""One block's tile: where it lies, the values that it holds, and its way to memory."""
+
+from typing import NamedTuple
+
+from mlpcore.backends.cuda.arithmetic import filled, neutral, reduced
+from mlpcore.backends.cuda.parts import SIDE, Part, span
+from mlpcore.backends.cuda.source import Source
+from mlpcore.backends.graph.nodes import Axis, Node
+
+
+class Index(NamedTuple):
+    """Positions along one side of a tile, and a mask of the real ones if some are padding."""
+
+    at: str
+    inside: str | None = None
+
+
+class Tile:
+    """A value has the tile's shape, or length 1 where it broadcasts. Padding may hold anything."""
+
+    def __init__(self, source: Source, part: Part, block: str, precision: str) -> None:
+        self.source, self.part, self.precision = source, part, precision
+        self.let = source.let
+        self.down = self.let(f"{block} // {part.across}")
+        self.across = self.let(f"{block} % {part.across}")
+        self.zero = Index(self.let(filled(0, "int32")))
+        self.row = self.positions(f"{self.down} * {part.rows}", part.rows, 0, part.axis)
+        self.held: dict[Node, str] = {}
+        self._columns = {1: self.zero}
+
+    def positions(self, start: str | int, size: int, side: int, end: Axis | Node) -> Index:
+        """`size` positions from `start`, down the rows (side 0) or across the columns (1)."""
+        at = self.let(f"{start} + tl.arange(0, {size})[{('None, :' if side else ':, None')}]")
+        if isinstance(end, int) and end % size == 0:
+            return Index(at)
+        return Index(at, self.let(f"{at} < {self.source.count(end)}"))
+
+    def span(self, width: int) -> int:
+        return min(SIDE, span(width)) if self.part.tiled else span(width)
+
+    def column(self, width: int) -> Index:
+        """The columns of a value of this width. Ask before a loop, which would hide the names."""
+        if width not in self._columns:
+            start = f"{self.across} * {SIDE}" if self.part.tiled else 0
+            self._columns[width] = self.positions(start, self.span(width), 1, width)
+        return self._columns[width]
+
+    def _address(self, n: Node, row: Index, column: Index) -> tuple[str, str]:
+        address = f"{self.source.pointer(n)} + {row.at}.to(tl.int64) * {n.width} + {column.at}"
+        return address, " & ".join(filter(None, (row.inside, column.inside)))
+
+    def load(self, n: Node, row: Index, column: Index) -> str:
+        """Padding reads as zero."""
+        address, mask = self._address(n, row, column)
+        loaded = f"tl.load({address}, {mask}, 0)" if mask else f"tl.load({address})"
+        return self.let(f"{loaded} != 0" if n.dtype == "bool" else loaded)
+
+    def store(self, n: Node) -> None:
+        row, value = self.row, self.held[n]
+        if n.op == "partial":
+            row = Index(f"({self.zero.at} + {self.down})")
+        if n.op in ("sum", "max") and n.width > 1:
+            column = Index(self.across)
+        else:
+            column = self.column(n.width)
+        address, mask = self._address(n, row, column)
+        value = f"{value}.to(tl.uint8)" if n.dtype == "bool" else value
+        self.source.line(f"tl.store({address}, {value}, {mask or None})")
+
+    def value(self, n: Node) -> str:
+        """One that an earlier kernel of the part left in registers, or that is fetched now."""
+        if n not in self.held:
+            self.held[n] = self._fetched(n)
+        return self.held[n]
+
+    def _fetched(self, n: Node) -> str:
+        row = self.row if n.rows == self.part.axis else self.zero
+        if n.op == "constant":
+            return self.let(filled(n.attr, n.dtype))
+        if n.op == "row_count":
+            return self.let(f"({self.zero.at} + {self.source.count(n.attr)}).to(tl.{n.dtype})")
+        if n.op in ("row_index", "column_index"):
+            return (row if n.op == "row_index" else self.column(n.width)).at
+        return self.load(n, row, self.column(n.width))
+
+    def padded(self, x: str, rows: int, columns: int, real: Index, padding: str) -> str:
+        """`x` at this full size, with `padding` outside the real positions."""
+        x = f"tl.broadcast_to({x}, [{rows}, {columns}])"
+        return self.let(f"tl.where({real.inside}, {x}, {padding})" if real.inside else x)
+
+    def fold(self, op: str, x: Node, axis: int) -> str:
+        """The sum or the maximum of the tile's share of `x`."""
+        real = self.column(x.width) if axis else self.row
+        size = self.part.rows, self.span(x.width)
+        terms = self.padded(self.value(x), *size, real, neutral(op, x.dtype))
+        return self.let(reduced(op, terms, axis, x.dtype))

@@ -1,0 +1,1 @@
+"""What lets the GPU code run without a GPU."""
