@@ -25,7 +25,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 WHEELS = ROOT / ".wheels"
 # Small and pure Python, and rarely part of an image made for machine learning.
-GPU_WHEELS = ["array-api-compat", "array-api-strict", "platformdirs"]
+GPU_WHEELS = ["array-api-compat", "array-api-strict", "execnet", "platformdirs", "pytest-xdist"]
 GPU_SECONDS = 465
 
 MLPCORE = ["-m", "mlpcore.bench"]
@@ -87,12 +87,15 @@ def gpu_steps(out):
         return [*MLPCORE, "bench", "--device", "cuda", "--json", out / f"{name}.json", *options]
 
     tests = ["-m", "pytest", "-m", "gpu", "-v", "--continue-on-collection-errors"]
+    tests += ["--numprocesses", str(min(8, os.cpu_count() or 1))]  # Most of it is compiling.
+    reduced = ["--precision", "bf16", "--workloads", "wide", "--mode", "inference"]
     compiled = ["--peers", "jax", "torch", "torch.compile", "--workloads", "field", "wide"]
     return [
-        ("devices", 30, "devices.log", [*MLPCORE, "devices", "--require", "cuda"]),
-        ("tests", 160, "tests.log", tests),
-        ("inference", 120, "bench.log", bench("inference", "--mode", "inference")),
-        ("training", 150, "bench.log", bench("training", "--mode", "training")),
+        ("devices", 50, "devices.log", [*MLPCORE, "devices", "--require", "cuda", "--check"]),
+        ("tests", 110, "tests.log", tests),
+        ("inference", 95, "bench.log", bench("inference", "--mode", "inference")),
+        ("training", 135, "bench.log", bench("training", "--mode", "training")),
+        ("bf16", 30, "bench.log", bench("bf16", *reduced)),
         ("torch.compile", GPU_SECONDS, "bench.log", bench("compiled", *compiled)),
     ]
 

@@ -8,8 +8,8 @@ from mlpcore.bench import reference
 from mlpcore.bench.job import Job
 from mlpcore.bench.problem import Array, Problem, Weights
 
-# Relative to the largest output. float32 rounding stays well below it, and tf32 does not.
-TOLERANCE = 1e-4
+# Relative to the largest output. Each precision stays well within its own.
+TOLERANCES = {"full": 1e-4, "tf32": 1e-2, "bf16": 6e-2}
 SAMPLED_ROWS = 256
 EPOCHS_TO_LEARN = 5
 
@@ -18,31 +18,33 @@ class WrongAnswer(Exception):
     """A contender disagrees with the float64 reference."""
 
 
-def check(problem: Problem, job: Job, first_output: Any) -> None:
+def check(problem: Problem, job: Job, first_output: Any, precision: str = "full") -> None:
     """Check a job that has run once and returned `first_output`."""
+    tolerance = TOLERANCES[precision]
     if problem.case.mode == "inference":
-        _check_inference(problem, job.to_numpy(first_output))
+        _check_inference(problem, job.to_numpy(first_output), tolerance)
         return
     if problem.case.mode == "steps":
-        _check_last_row(problem, job.weights(), job.to_numpy(first_output))
+        _check_last_row(problem, job.weights(), job.to_numpy(first_output), tolerance)
     _check_learning(problem, job)
 
 
-def _check_inference(problem: Problem, output: Array) -> None:
+def _check_inference(problem: Problem, output: Array, tolerance: float) -> None:
     shape = (len(problem.x), problem.workload.widths[-1])
     if output.shape != shape or output.dtype != np.float32:
         raise WrongAnswer(f"the output is {output.dtype} {output.shape}, not float32 {shape}")
     if not np.isfinite(output).all():
         raise WrongAnswer("the output is not finite")
     rows = _spread_rows(problem)
-    _compare(output[rows], reference.forward(problem.layers, problem.weights, problem.x[rows]))
+    expected = reference.forward(problem.layers, problem.weights, problem.x[rows])
+    _compare(output[rows], expected, tolerance)
 
 
-def _check_last_row(problem: Problem, weights: Weights, output: Array) -> None:
+def _check_last_row(problem: Problem, weights: Weights, output: Array, tolerance: float) -> None:
     """The call after a step must see that step's weights."""
     expected = reference.forward(problem.layers, weights, problem.batches[-1][2])
     # scikit-learn gives log-probabilities, which are the logits less a constant.
-    _compare(output - output.mean() + expected.mean(), expected)
+    _compare(output - output.mean() + expected.mean(), expected, tolerance)
 
 
 def _check_learning(problem: Problem, job: Job) -> None:
@@ -74,7 +76,10 @@ def _spread_rows(problem: Problem) -> Array:
     return np.linspace(0, count - 1, min(count, SAMPLED_ROWS)).astype(np.intp)
 
 
-def _compare(output: Array, expected: Array) -> None:
-    error = np.abs(output - expected).max() / max(1.0, np.abs(expected).max())
-    if not error <= TOLERANCE:
-        raise WrongAnswer(f"the output is off by {error:.1e}, and {TOLERANCE:.0e} is allowed")
+def relative_error(output: Array, expected: Array) -> float:
+    return float(np.abs(output - expected).max() / max(1.0, np.abs(expected).max()))
+
+
+def _compare(output: Array, expected: Array, tolerance: float) -> None:
+    if not (error := relative_error(output, expected)) <= tolerance:
+        raise WrongAnswer(f"the output is off by {error:.1e}, and {tolerance:.0e} is allowed")

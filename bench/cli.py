@@ -35,6 +35,7 @@ def _parser() -> ArgumentParser:
 
     devices = commands.add_parser("devices", help="list what can run, and why the rest cannot")
     devices.add_argument("--require", metavar="DEVICE", help="fail unless this device works")
+    devices.add_argument("--check", action="store_true", help="test each, for a bug report")
     devices.set_defaults(run=_devices)
 
     bench = commands.add_parser("bench", help="time mlpcore beside its peers and the hardware")
@@ -59,6 +60,10 @@ def _devices(arguments: Namespace) -> int:
     if arguments.require:
         sys.stdout.flush()  # Keeps the list ahead of the error in a shared log.
         hardware.find(arguments.require)
+    if arguments.check:
+        from mlpcore.bench import self_test
+
+        return 0 if self_test.run() else 1
     return 0
 
 

@@ -21,6 +21,7 @@ class Hardware:
     description: str
     threads: int
     vector_bits: int
+    precision: str = "full"  # Of the matrix products.
 
     @property
     def is_gpu(self) -> bool:
@@ -51,6 +52,7 @@ def child_environment(hardware: Hardware, cache: str) -> dict[str, str]:
     return environment | {
         "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
         "MLPCORE_CACHE": cache,
+        "TRITON_CACHE_DIR": os.path.join(cache, "triton"),
         # OpenBLAS's idle threads then spin for 2^24 cycles: enough to bridge the gap between
         # two products, and a sixteenth of the usual wait for them to stop.
         "OPENBLAS_THREAD_TIMEOUT": "24",

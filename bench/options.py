@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 
+from mlpcore.bench.checks import TOLERANCES
 from mlpcore.bench.contenders import GPU_PEERS, PEERS
 from mlpcore.bench.hardware import Hardware, find
 from mlpcore.bench.workloads import ACTIVATIONS, MODES, NORMS, STANDARD, Case, Workload, plan
@@ -42,6 +43,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--mode", nargs="+", help=f"{', '.join(FULL.modes)} (default: inference training)")
     add("--peers", nargs="+", metavar="NAME", help=f"{', '.join(PEERS)}, or none")
     add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--precision", default="full", help="of a GPU's products: full (default), tf32 or bf16")
     add("--rounds", type=int, help=f"samples of each contender (default: {QUICK.rounds})")
     add("--startup", action="store_true", help="also time the import and the first call")
     add("--full", action="store_true", help="all modes, torch.compile, more and longer rounds")
@@ -62,7 +64,10 @@ def settings(options: Namespace) -> Settings:
     effort = FULL if options.full else QUICK
     modes = _names("mode", options.mode or effort.modes, FULL.modes)
     workloads = _workloads(options)
-    device = find(options.device)
+    precision = _name("precision", options.precision, TOLERANCES)
+    device = replace(find(options.device), precision=precision)
+    if precision != "full" and not device.is_gpu:
+        raise ValueError(f"--precision {precision} is for GPUs: give --device cuda too")
 
     timed = [mode for mode in modes if mode in MODES]
     cases = plan(workloads, timed, effort.epoch_operations, device.is_gpu)

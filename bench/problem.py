@@ -14,7 +14,8 @@ Array = NDArray[Any]
 Weights = dict[str, Array]
 
 LEARNING_RATE = 1e-3
-NORM_EPSILON = 1e-5
+# PyTorch's defaults, which mlpcore follows: RMSNorm's is that of the dtype.
+_NORM_EPSILONS = {"batch": 1e-5, "layer": 1e-5, "rms": float(np.finfo(np.float32).eps)}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Layer:
     kind: str  # "linear", a norm's name or an activation's name.
     n_in: int
     n_out: int
+
+    @property
+    def epsilon(self) -> float:
+        return _NORM_EPSILONS[self.kind]
 
     def key(self, name: str) -> str:
         return f"{self.position}.{name}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mlpcore.bench.problem import NORM_EPSILON, Array, Layer, Weights
+from mlpcore.bench.problem import Array, Layer, Weights
 
 
 def _log_softmax(z: Array) -> Array:
@@ -65,7 +65,7 @@ def _normalized(layer: Layer, weights: Weights, h: Array, training: bool) -> Arr
     else:
         mean = weights[layer.key("running_mean")].astype(np.float64)
         variance = weights[layer.key("running_var")].astype(np.float64)
-    result: Array = (h - mean) / np.sqrt(variance + NORM_EPSILON)
+    result: Array = (h - mean) / np.sqrt(variance + layer.epsilon)
     return result
 
 

@@ -18,7 +18,10 @@ import mlpcore
 imported = perf_counter() - start
 
 start = perf_counter()
-net = mlpcore.MLP({widths}, activation={activation!r}, norm={norm!r}, device={device!r}, seed=0)
+net = mlpcore.MLP(
+    {widths}, {activation!r}, {norm!r}, device={device!r}, precision={precision!r},
+    compile=True, seed=0,
+)
 built = perf_counter() - start
 
 import numpy
@@ -45,6 +48,7 @@ def measure(case: Case, hardware: Hardware, rounds: int) -> Startup:
         activation=case.workload.activation,
         norm=case.workload.norm,
         device=hardware.name,
+        precision=hardware.precision,
         rows=case.rows,
         call=_CALLS[case.mode],
     )

@@ -112,6 +112,10 @@ def _startups(startups: Sequence[Startup]) -> Table:
 
 def _notes(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
     notes = [f"{results.hardware.name}: {results.hardware.description}"]
+    if results.hardware.is_gpu:
+        notes.append(f"Precision: {results.hardware.precision}")
+    if rates := [rate for row in results.measurements for rate in row.limits.get("memory", ())]:
+        notes.append(f"Memory limit: {median(rates) / 1e9:,.0f} GB/s, read and written")
     if limits := [verdict.limit / 1e9 for verdict in verdicts if verdict.limit]:
         notes.append(
             f"Multiply-add limit: {median(limits):,.0f} GFLOP/s"

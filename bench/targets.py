@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from statistics import median
 
+from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.results import Measurement, Results
 from mlpcore.bench.workloads import Case
 
@@ -37,7 +38,7 @@ def judge(results: Results) -> list[Verdict]:
         ),
         default=0.0,
     )
-    return [_verdict(row, highest_seen, results.hardware.is_gpu) for row in results.measurements]
+    return [_verdict(row, highest_seen, results.hardware) for row in results.measurements]
 
 
 def cpu_target(case: Case, best_peer: float, limit: float) -> float:
@@ -46,22 +47,28 @@ def cpu_target(case: Case, best_peer: float, limit: float) -> float:
     return min(max(best_peer / 2, case.operations / (share * limit)), TIE * best_peer)
 
 
-def gpu_target(case: Case, best_peer: float, limit: float, bandwidth: float | None) -> float:
+def gpu_target(
+    case: Case, best_peer: float, limit: float, bandwidth: float | None, precision: str
+) -> float:
     narrow_on_many_rows = max(case.workload.widths) <= 128 and case.rows >= 2**16
     if not narrow_on_many_rows:
-        return best_peer / (2 if case.rows <= 256 else 1.5)
-    if bandwidth is None:
+        wide = 1.5 if precision == "full" else 1
+        return best_peer / (2 if case.rows <= 256 else wide)
+    if bandwidth is None or case.mode != "inference":
         return best_peer / 3
     return min(best_peer / 3, 2 * max(case.operations / limit, case.traffic / bandwidth))
 
 
-def _verdict(row: Measurement, highest_seen: float, gpu: bool) -> Verdict:
-    case, peers = row.case, row.medians
+def _verdict(row: Measurement, highest_seen: float, hardware: Hardware) -> Verdict:
+    case, peers, gpu = row.case, row.medians, hardware.is_gpu
     seconds = peers.pop("mlpcore", None)
+    if gpu:
+        peers.pop("eager", None)  # The targets there are against PyTorch and JAX.
     best_peer = min(peers, key=peers.__getitem__, default=None)
     best = peers[best_peer] if best_peer else None
     limits = {name: median(rates) for name, rates in row.limits.items()}
-    limit = max(limits["arithmetic"], highest_seen) if "arithmetic" in limits else None
+    bandwidth = limits.pop("memory", None)
+    limit = max(highest_seen, *limits.values()) if limits else None
 
     required = ["jax", "torch"]
     if case.mode == "inference" and not gpu:
@@ -70,7 +77,7 @@ def _verdict(row: Measurement, highest_seen: float, gpu: bool) -> Verdict:
     target = None
     if best and limit and not needed:
         if gpu:
-            target = gpu_target(case, best, limit, limits.get("memory"))
+            target = gpu_target(case, best, limit, bandwidth, hardware.precision)
         else:
             target = cpu_target(case, best, limit)
     return Verdict(

@@ -26,6 +26,8 @@ class Worker:
         """Import the library and return its version."""
         self.contender, self.hardware = Contender(**contender), Hardware(**hardware)
         self.module = import_module(f"mlpcore.bench.contenders.{self.contender.module}")
+        on_gpu = self.hardware.is_gpu
+        self.stopwatch = timing.on_card(self.hardware.card) if on_gpu else timing.on_host
         return str(import_module(self.contender.packages[0]).__version__)
 
     def prepare(self, case: dict[str, Any], sample_seconds: float) -> float | None:
@@ -43,14 +45,14 @@ class Worker:
         output = self.job.run(1)
         first_call = time.perf_counter() - start
         if not self.contender.is_limit:
-            check(problem, self.job, output)
+            check(problem, self.job, output, self.hardware.precision)
             timing.settle()  # The check's own BLAS threads would skew the calibration.
-        self.count = timing.calibrate(self.job.run, sample_seconds)
+        self.count = timing.calibrate(self.job.run, sample_seconds, self.stopwatch)
         return first_call
 
     def sample(self) -> float:
         """Seconds per call or step; for a limit, per operation or byte."""
-        return timing.sample(self.job.run, self.count) / self.job.units
+        return timing.sample(self.job.run, self.count, self.stopwatch) / self.job.units
 
 
 def serve() -> None:

@@ -30,7 +30,8 @@ ENGINE = Contender("mlpcore", "engine", ("mlpcore",))
 CPU_LIMITS = (Contender("arithmetic", "cpu_limit", ("llvmlite",), is_limit=True),)
 GPU_LIMITS = (
     Contender("arithmetic", "gpu_limit", ("cupy",), is_limit=True),
-    Contender("memory", "gpu_limit", ("cupy",), {"memory": True}, ("inference",), is_limit=True),
+    Contender("tensor cores", "gpu_limit", ("cupy",), {"tensor_cores": True}, is_limit=True),
+    Contender("memory", "gpu_limit", ("cupy",), {"memory": True}, is_limit=True),
 )
 PEERS = {
     "onnxruntime": (
@@ -43,4 +44,4 @@ PEERS = {
     "sklearn": (Contender("sklearn", "sklearn_peer", ("sklearn",)),),
     "eager": (Contender("eager", "engine", ("numpy",), {"eager": True}),),
 }
-GPU_PEERS = ("jax", "torch", "torch.compile")
+GPU_PEERS = ("jax", "torch", "torch.compile", "eager")

@@ -47,7 +47,8 @@ def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
         activation=workload.activation,
         norm=workload.norm,
         device=hardware.name,
-        compile=False if eager else "auto",
+        precision=hardware.precision,
+        compile=not eager,
         seed=0,
     )
     # BatchNorm's step counter is the one entry that the problem does not give.

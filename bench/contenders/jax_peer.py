@@ -10,13 +10,14 @@ import numpy as np
 
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job, Run, repeated_calls, single_steps
-from mlpcore.bench.problem import LEARNING_RATE, NORM_EPSILON, Array, Layer, Problem, Weights
+from mlpcore.bench.problem import LEARNING_RATE, Array, Layer, Problem, Weights
 
 Tree = dict[str, Any]
 
 # We wait for every result, so handing the work to another thread would only add latency.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
+_PRODUCTS = {"full": "highest", "tf32": "tensorfloat32", "bf16": "BF16_BF16_F32"}
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "identity": lambda z: z,
     "relu": jax.nn.relu,
@@ -46,7 +47,9 @@ class _State(NamedTuple):
 
 
 def prepare(problem: Problem, hardware: Hardware) -> Job:
-    jax.config.update("jax_default_matmul_precision", "highest" if hardware.is_gpu else None)
+    is_default = hardware.precision == "full" and not hardware.is_gpu
+    products = None if is_default else _PRODUCTS[hardware.precision]
+    jax.config.update("jax_default_matmul_precision", products)
     device = jax.devices("gpu")[hardware.card] if hardware.is_gpu else jax.devices("cpu")[0]
     jax.config.update("jax_default_device", device)
     network = _Network(problem, hardware.is_gpu)
@@ -129,15 +132,15 @@ def _forward(layers: Sequence[Layer], weights: Tree, h: Any, training: bool) -> 
         if layer.kind == "linear":
             h = h @ weight + bias
         elif layer.kind == "rms":
-            h = h * jax.lax.rsqrt(jnp.mean(h * h, axis=1, keepdims=True) + NORM_EPSILON) * weight
+            h = h * jax.lax.rsqrt(jnp.mean(h * h, axis=1, keepdims=True) + layer.epsilon) * weight
         elif layer.kind == "layer":
-            h = jax.nn.standardize(h, axis=1, epsilon=NORM_EPSILON) * weight + bias
+            h = jax.nn.standardize(h, axis=1, epsilon=layer.epsilon) * weight + bias
         else:
             keys = layer.key("running_mean"), layer.key("running_var")
             if training:
                 seen |= dict(zip(keys, (h.mean(axis=0), h.var(axis=0)), strict=True))
             mean, variance = (seen[key] if training else weights[key] for key in keys)
-            h = (h - mean) * (jax.lax.rsqrt(variance + NORM_EPSILON) * weight) + bias
+            h = (h - mean) * (jax.lax.rsqrt(variance + layer.epsilon) * weight) + bias
     return h, seen
 
 

@@ -7,15 +7,15 @@ from onnx import TensorProto, helper, numpy_helper
 
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job, repeated_calls
-from mlpcore.bench.problem import NORM_EPSILON, Layer, Problem
+from mlpcore.bench.problem import Layer, Problem
+from mlpcore.bench.workloads import NORMS
 
-_NORM = {"epsilon": NORM_EPSILON}
 # Layer kind -> operator, its weights in order, its attributes.
 _OPERATORS: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
     "linear": ("Gemm", ("weight", "bias"), {"transB": 1}),
-    "batch": ("BatchNormalization", ("weight", "bias", "running_mean", "running_var"), _NORM),
-    "layer": ("LayerNormalization", ("weight", "bias"), _NORM),
-    "rms": ("RMSNormalization", ("weight",), _NORM),
+    "batch": ("BatchNormalization", ("weight", "bias", "running_mean", "running_var"), {}),
+    "layer": ("LayerNormalization", ("weight", "bias"), {}),
+    "rms": ("RMSNormalization", ("weight",), {}),
     "identity": ("Identity", (), {}),
     "relu": ("Relu", (), {}),
     "leaky_relu": ("LeakyRelu", (), {"alpha": 0.01}),
@@ -70,4 +70,6 @@ def _nodes(layer: Layer) -> list[Any]:
             helper.make_node("Mul", [source, gate], [result]),
         ]
     operator, weights, attributes = _OPERATORS[layer.kind]
+    if layer.kind in NORMS:
+        attributes = {"epsilon": layer.epsilon}
     return [helper.make_node(operator, [source, *map(layer.key, weights)], [result], **attributes)]

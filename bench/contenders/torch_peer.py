@@ -8,7 +8,7 @@ from torch import nn
 
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job, Run, repeated_calls, single_steps
-from mlpcore.bench.problem import LEARNING_RATE, NORM_EPSILON, Array, Layer, Problem, Weights
+from mlpcore.bench.problem import LEARNING_RATE, Array, Layer, Problem, Weights
 
 
 class _Sin(nn.Module):  # type: ignore[misc]
@@ -18,9 +18,9 @@ class _Sin(nn.Module):  # type: ignore[misc]
 
 _MODULES: dict[str, Callable[[Layer], Any]] = {
     "linear": lambda layer: nn.Linear(layer.n_in, layer.n_out),
-    "batch": lambda layer: nn.BatchNorm1d(layer.n_out, NORM_EPSILON),
-    "layer": lambda layer: nn.LayerNorm(layer.n_out, NORM_EPSILON),
-    "rms": lambda layer: nn.RMSNorm(layer.n_out, NORM_EPSILON),
+    "batch": lambda layer: nn.BatchNorm1d(layer.n_out, layer.epsilon),
+    "layer": lambda layer: nn.LayerNorm(layer.n_out, layer.epsilon),
+    "rms": lambda layer: nn.RMSNorm(layer.n_out, layer.epsilon),
     "identity": lambda _: nn.Identity(),
     "relu": lambda _: nn.ReLU(inplace=True),
     "leaky_relu": lambda _: nn.LeakyReLU(inplace=True),
@@ -41,7 +41,7 @@ _MODULES: dict[str, Callable[[Layer], Any]] = {
 
 def prepare(problem: Problem, hardware: Hardware, compiled: bool = False) -> Job:
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which can be slow.
-    torch.set_float32_matmul_precision("highest")
+    torch.set_float32_matmul_precision("highest" if hardware.precision == "full" else "high")
     if hardware.is_gpu:
         torch.cuda.set_device(hardware.card)
     else:
@@ -114,14 +114,15 @@ class _Network:
 
     def _forward(self, freezing: bool) -> Callable[[Any], Any]:
         """Arrays as the user holds them: NumPy on the host, tensors on a card."""
-        model = self._compile(self.model, freezing)
+        model = self._compile(self._at_precision(freezing), freezing)
         if self.hardware.is_gpu:
             return model
         return lambda x: model(torch.from_numpy(x)).numpy()
 
     def _step(self) -> Callable[[Any, Any], None]:
         adam = torch.optim.Adam(self.model.parameters(), LEARNING_RATE, fused=True)
-        loss = self._compile(lambda x, labels: nn.functional.cross_entropy(self.model(x), labels))
+        model = self._at_precision(freezing=False)
+        loss = self._compile(lambda x, labels: nn.functional.cross_entropy(model(x), labels))
 
         def step(x: Any, labels: Any) -> None:
             adam.zero_grad()
@@ -129,6 +130,22 @@ class _Network:
             adam.step()
 
         return step
+
+    def _at_precision(self, freezing: bool) -> Callable[[Any], Any]:
+        """With "bf16", weights that learn stay in float32, and frozen ones are converted once."""
+        model: Callable[[Any], Any] = self.model
+        if self.hardware.precision != "bf16":
+            return model
+        if freezing:
+            self.model.bfloat16()
+            return lambda x: model(x.bfloat16()).float()
+        kind = self.hardware.name.partition(":")[0]
+
+        def mixed(x: Any) -> Any:
+            with torch.autocast(kind, torch.bfloat16):
+                return model(x).float()
+
+        return mixed
 
     def _compile(self, function: Callable[..., Any], freezing: bool = False) -> Callable[..., Any]:
         """Freezing treats the weights as constants, to be packed and folded."""

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+import mlpcore
 from mlpcore.bench import reference
 from mlpcore.bench.checks import WrongAnswer, check
 from mlpcore.bench.job import Job
 from mlpcore.bench.problem import Problem
-from mlpcore.bench.workloads import Case, Workload
+from mlpcore.bench.workloads import NORMS, Case, Workload
 
 
 def problem_for(mode):
@@ -59,3 +60,17 @@ def test_an_answer_from_the_weights_before_the_step_is_refused():
     updated = {key: 0.9 * value for key, value in problem.weights.items()}
     with pytest.raises(WrongAnswer, match="off by"):
         check(problem, idle_job(updated), stale)
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_the_reference_has_the_engines_epsilon(norm):
+    problem = Problem(Case(Workload("small", (6, 9, 3), "tanh", norm, 8, 8), "inference", 8))
+    # So small that ε decides the answer.
+    tiny = ("0.weight", "0.bias", "1.running_mean")
+    weights = {k: v * np.float32(1e-3 if k in tiny else 1) for k, v in problem.weights.items()}
+    if norm == "batch":
+        weights["1.running_var"] *= np.float32(1e-6)
+    net = mlpcore.MLP([6, 9, 3], "tanh", norm, device="cpu", compile=False)
+    net.load_state_dict({**net.state_dict(), **weights})
+    expected = reference.forward(problem.layers, weights, problem.x)
+    np.testing.assert_allclose(net(problem.x), expected, 1e-4, 1e-5)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,8 +19,8 @@ CPU = Hardware("cpu", "this processor", 1, 128)
 
 
 @contextmanager
-def racing(contenders, cache):
-    with closing(Race(Results(CPU), child_environment(CPU, str(cache)))) as race:
+def racing(contenders, cache, hardware=CPU):
+    with closing(Race(Results(hardware), child_environment(CPU, str(cache)))) as race:
         race.enter(contenders)
         yield race
 
@@ -58,6 +59,17 @@ def test_a_peer_passes_the_checks_in_each_of_its_modes(peer, norm):
         assert row.errors == {}
         expected = 0 if contender.name == "sklearn" and norm else 2
         assert len(row.samples.get(contender.name, [])) == expected
+
+
+@pytest.mark.parametrize("name", ["jax", "torch"])
+def test_a_peer_in_bf16_passes_the_checks_at_that_precision(name, tmp_path):
+    (contender,) = PEERS[name]
+    if contender.missing:
+        pytest.skip(f"{name} is not installed")
+    with racing([contender], tmp_path, replace(CPU, precision="bf16")) as race:
+        for mode in contender.modes:
+            row = measure(race, mode, norm="batch")
+            assert row.errors == {} and len(row.samples[name]) == 2
 
 
 def test_missing_and_broken_peers_lose_nothing_else(tmp_path):

@@ -1,6 +1,7 @@
 """The rules, on made-up times."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -81,3 +82,15 @@ def test_json_keeps_the_peers_of_a_case_that_the_engine_failed(tmp_path):
     assert entry["medians"] == PEERS
     assert entry["verdict"]["met"] is None
     assert results.engine_failed
+
+
+@pytest.mark.parametrize(
+    ("precision", "target"), [("full", 80.0), ("tf32", 120.0), ("bf16", 120.0)]
+)
+def test_wide_gpu_targets_follow_the_precision_and_leave_out_our_eager_path(precision, target):
+    times = {"mlpcore": 5.0, "eager": 6.0, "jax": 120.0, "torch": 130.0}
+    row = measurement(times, "inference", (784, 1024, 10), 2**18, memory=[1e30])
+    row.limits["tensor cores"] = [4 * row.case.operations]
+    found = verdict(row, replace(GPU, precision=precision))
+    assert (found.best_peer, found.target) == ("jax", target)
+    assert found.limit == 4 * row.case.operations
