@@ -37,10 +37,15 @@ def approximate(
 
     Raises `ApproximationError` if `f` cannot be followed, or `seconds` or `max_width` run out.
     """
+    from threadpoolctl import threadpool_limits
+
     seconds = math.inf if seconds is None else positive_number("seconds", seconds)
     budget = Budget(seconds, whole_number("max_width", max_width))
     box, dtype, seed = Box.of(bounds), dtype_name(dtype), settle_seed(seed)
     depth, checks = whole_number("depth", depth, 1, 16), whole_number("checks", checks, 1000)
     choose("activation", activation, dict.fromkeys(ACTIVATIONS))
-    rounds = Rounds(Target(f, box, tol), dtype, checks, budget, seed)
-    return rounds.run(Hidden.empty(activation, box.dimensions, depth))
+    # Threads would change the order of sums, and so the network that a seed gives. On a busy
+    # machine they also make these many small factorizations several times slower.
+    with threadpool_limits(1, user_api="blas"):
+        rounds = Rounds(Target(f, box, tol), dtype, checks, budget, seed)
+        return rounds.run(Hidden.empty(activation, box.dimensions, depth))

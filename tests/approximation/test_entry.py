@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import mlpcore
 
@@ -18,6 +19,16 @@ def test_the_seed_fixes_the_network():
     first, again, other = (quick(np.exp, (0, 1), 1e-4, seed=seed) for seed in (1, 1, 2))
     assert weights(first) == weights(again) != weights(other)
     assert first.error == again.error
+
+
+def test_the_thread_count_neither_matters_nor_changes():
+    found = []
+    for threads in (1, 2):
+        with threadpoolctl.threadpool_limits(threads, user_api="blas"):
+            before = threadpoolctl.threadpool_info()
+            found.append(weights(quick(lambda x: np.hypot(*x.T), [(-1, 1)] * 2, 3e-2)))
+            assert threadpoolctl.threadpool_info() == before
+    assert found[0] == found[1]
 
 
 def in_place(x):
