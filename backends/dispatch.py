@@ -12,6 +12,8 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
+from mlpcore.backends.locks import cached_property
+
 Array = Any
 """An array of any library that follows the Array API."""
 Namespace = Any
@@ -40,11 +42,11 @@ class Place:
     xp: Namespace
     device: Any = None
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> str:
         return f"{self.name} {self.xp.__name__} {self.device}"
 
-    @functools.cached_property
+    @cached_property
     def is_card(self) -> bool:
         return self.name.startswith("cuda:")
 

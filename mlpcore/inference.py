@@ -24,9 +24,13 @@ _HOST_PIECE, _CARD_PIECE = 1 << 20, 1 << 26
 def pieces(
     rows: int, architecture: Architecture, place: Place, most: int = MOST_ROWS
 ) -> Iterator[slice]:
-    widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
-    size = min(most, max(256, (_HOST_PIECE if place is CPU else _CARD_PIECE) // widest))
+    size = min(most, _piece_rows(architecture, place))
     return (slice(start, min(rows, start + size)) for start in range(0, rows, size))
+
+
+def _piece_rows(architecture: Architecture, place: Place) -> int:
+    widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
+    return max(256, (_HOST_PIECE if place is CPU else _CARD_PIECE) // widest)
 
 
 def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
@@ -85,6 +89,21 @@ def _refresher(compiled: _Compiled, owner: Store) -> Callable[[Any], Any]:
     return refresh
 
 
+def _card_shortcut(
+    architecture: Architecture, place: Place, run: Callable[[Array], Array], array_type: Any
+) -> Callable[[Any], Any]:
+    """For CuPy matrices that need no conversion: the full path takes longer than a small call."""
+    plain = (architecture.n_in,), np.dtype(architecture.dtype), place.device.id
+    most_rows = _piece_rows(architecture, place)
+
+    def shortcut(x: Any) -> Any:
+        if type(x) is array_type and (x.shape[1:], x.dtype, x.data.device_id) == plain:
+            return run(x) if 0 < len(x) <= most_rows else None
+        return None
+
+    return shortcut
+
+
 def forward(architecture: Architecture, store: Store, placement: Placement, x: Array) -> Array:
     """The output for a matrix `x`: on its card if it has one, else on the host."""
     rows, dtype = x.shape[0], architecture.dtype
@@ -92,6 +111,9 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
     place = placement.choose(x, large=rows > card_rows)
     embeds = architecture.parts[0].kind == "Embedding"
     most = MOST_ROWS
+    where = place if dispatch.card_of(x) == place.name else CPU
+    if where is not CPU:
+        x = place.put(x)  # JAX would copy a slice
     with store.lock:
         weights = store.at(place)
         if place is CPU and placement.compiled:
@@ -107,9 +129,8 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
                     store.refresh = _refresher(compiled, store)
         else:
             run = _row_function(architecture, weights, placement.compiled)
-    where = place if dispatch.card_of(x) == place.name else CPU
-    if where is not CPU:
-        x = place.put(x)  # JAX would copy a slice
+            if where is not CPU and not embeds:
+                store.shortcut = _card_shortcut(architecture, place, run, type(x))
 
     def one(piece: slice) -> Array:
         part = converted(x[piece, :], place, dtype)

@@ -49,6 +49,20 @@ def test_results_come_back_where_the_input_was(card, device, call):
     np.testing.assert_allclose(dispatch.to_host(on_card), on_host, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_calls_on_the_card_follow_the_weights_and_check_each_input(card, device):
+    net, x = MLP([4, 3], device=device, seed=0), card.put(X)
+    for _ in range(2):
+        for given in (x, x, x[:0], x[0], card.put(X.astype(float)), X):
+            expected = net.eager(dispatch.to_host(given))
+            found = dispatch.to_host(net(given))
+            np.testing.assert_allclose(found, expected, 1e-4, 1e-5, strict=True)
+        net(x)
+        with pytest.raises(ValueError, match="4 features"):
+            net(x[:, :3])
+        net.step(X, LABELS, loss="cross_entropy", optimizer=mlpcore.SGD(1.0))
+
+
 def test_a_network_moves_and_pickles(card):
     net, twin = (MLP([4, 9, 3], device="cpu", seed=0) for _ in range(2))
     for device in ("cuda:0", "cpu", "cuda:0"):
