@@ -15,6 +15,7 @@ from mlpcore.backends.graph.schedule import Kernel
 
 MOST_SPILLED_BYTES = 512
 """Of a thread. A few spilled registers cost less than a smaller tile or another launch."""
+_TENSOR_COLUMNS = 512
 
 
 class Fitted(NamedTuple):
@@ -35,13 +36,16 @@ class Fitter:
     def fit(self, parts: Sequence[Part]) -> list[Fitted]:
         """Launches, in order, for parts that are independent and have the same warps."""
         tried = self._compiled(parts)
-        short_of_shared = tried.binary.shared_bytes > self.card.shared_bytes
-        if not short_of_shared and tried.binary.spilled_bytes <= MOST_SPILLED_BYTES:
+        needs = tried.binary
+        overflows = (
+            needs.shared_bytes > self.card.shared_bytes or needs.tensor_columns > _TENSOR_COLUMNS
+        )
+        if not overflows and needs.spilled_bytes <= MOST_SPILLED_BYTES:
             return [tried]
-        smaller = parts if len(parts) > 1 else parts[0].smaller(short_of_shared)
-        if short_of_shared and not smaller:
+        smaller = parts if len(parts) > 1 else parts[0].smaller(overflows)
+        if overflows and not smaller:
             raise DeviceError(
-                f"the smallest kernel needs {tried.binary.shared_bytes:,} bytes of shared memory, "
+                f"the smallest kernel needs {needs.shared_bytes:,} bytes of shared memory, "
                 f"and the card has {self.card.shared_bytes:,}",
                 'use compile="auto"',
             )

@@ -45,11 +45,11 @@ class Part:
     def warps(self) -> int:
         return 8 if self.rows * _columns(self.kernels, self.tiled) > 4096 else 4
 
-    def smaller(self, short_of_shared: bool) -> list[Part]:
+    def smaller(self, overflows: bool) -> list[Part]:
         """The same work in parts that need less; none if this is the least."""
         lowest = self.rows <= (SMALLEST_SIDE if _products(self.kernels) else 1)
         # Weights fill the shared memory, however few the rows are.
-        if len(self.kernels) > 1 and (lowest or short_of_shared):
+        if len(self.kernels) > 1 and (lowest or overflows):
             middle = len(self.kernels) // 2
             halves = self.kernels[:middle], self.kernels[middle:]
             return [_part(self.axis, half, self.long, self.tiled) for half in halves]

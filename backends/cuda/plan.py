@@ -25,6 +25,8 @@ class Binary(NamedTuple):
     cubin: bytes
     threads: int
     shared_bytes: int
+    tensor_columns: int
+    """Of tensor memory, in which sm_100 keeps the sums of products."""
     registers: int
     spilled_bytes: int
     parameter_bytes: tuple[int, ...]

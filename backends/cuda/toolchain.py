@@ -67,8 +67,8 @@ def binary(request: Request) -> Binary:
         return json.dumps(needs).encode() + b"\n" + cubin
 
     needs, _, cubin = cache.cached(repr((request, _version())), build).partition(b"\n")
-    threads, shared, registers, spilled, parameters = json.loads(needs)
-    return Binary(cubin, threads, shared, registers, spilled, tuple(parameters))
+    threads, shared, columns, registers, spilled, parameters = json.loads(needs)
+    return Binary(cubin, threads, shared, columns, registers, spilled, tuple(parameters))
 
 
 @functools.cache
@@ -99,7 +99,8 @@ def _compiled(request: Request) -> Binary:
     needs, cubin = result.metadata, result.asm["cubin"]
     if needs.global_scratch_size or needs.profile_scratch_size:
         raise RuntimeError("Triton asks for scratch memory: turn its instrumentation off")
-    return Binary(cubin, 32 * needs.num_warps, needs.shared, *_read_from(cubin))
+    threads = 32 * needs.num_warps
+    return Binary(cubin, threads, needs.shared, needs.tmem_size or 0, *_read_from(cubin))
 
 
 def _read_from(cubin: bytes) -> tuple[int, int, tuple[int, ...]]:

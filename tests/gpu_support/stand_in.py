@@ -128,7 +128,7 @@ def pretend_binary(request, shared_bytes=64 << 10, spilled_bytes=0):
     parameters = request.text.partition("\n")[0].count(",") + 1
     sizes = (8,) * len(request.matrices) + (4,) * (parameters - len(request.matrices)) + (8, 8)
     cubin = json.dumps([request, shared_bytes, sizes]).encode()
-    return Binary(cubin, 32 * request.warps, shared_bytes, 32, spilled_bytes, sizes)
+    return Binary(cubin, 32 * request.warps, shared_bytes, 0, 32, spilled_bytes, sizes)
 
 
 class Module:

@@ -62,6 +62,14 @@ def test_spills_are_accepted_in_the_end_but_a_lack_of_shared_memory_is_not(monke
         make_plan(forward([9, 9, 9]), Card(90, 1000))
 
 
+def test_a_kernel_that_overflows_tensor_memory_is_split(monkeypatch):
+    def binary(request):
+        return pretend_binary(request)._replace(tensor_columns=256 * request.text.count("tl.dot"))
+
+    monkeypatch.setattr(toolchain, "binary", binary)
+    assert len(make_plan(forward([9] * 5), CARD).launches) == 2
+
+
 def test_a_cubin_with_other_parameters_is_refused(monkeypatch):
     def binary(request):
         usual = pretend_binary(request)
