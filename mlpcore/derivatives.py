@@ -11,9 +11,9 @@ from mlpcore.backends import dispatch, programs
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import crosses_rows, tangent
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
-from mlpcore.backends.graph.recorded import Recorded, placeholder
-from mlpcore.inputs import converted, real_array
+from mlpcore.backends.graph.nodes import Graph, Node, substitute
+from mlpcore.backends.graph.recorded import Recorded, lift, placeholder
+from mlpcore.inputs import converted, host_array, real_array
 from mlpcore.names import whole_number
 from mlpcore.training import recording
 from mlpcore.training.trainer import arrays_at
@@ -31,13 +31,15 @@ def derivative(f: RowFunction, *columns: int) -> RowFunction:
     columns = tuple(whole_number("a column", column, 0) for column in columns)
 
     def derived(x: Array) -> Array:
-        return _recorded(f, columns, x) if isinstance(x, Recorded) else _evaluated(derived, x)
+        if not recording.is_open():
+            return _evaluated(derived, x)
+        return _recorded(f, columns, x if isinstance(x, Recorded) else lift(host_array(x, "x")))
 
     return derived
 
 
 def _recorded(f: RowFunction, columns: tuple[int, ...], x: Recorded) -> Recorded:
-    if x.ndim != 2 or not isinstance(x.node.rows, Rows) or max(columns) >= x.node.width:
+    if x.ndim != 2 or max(columns) >= x.node.width:
         raise ValueError(
             f"a derivative by column {max(columns)} cannot be taken at shape {x.shape}"
         )

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mlpcore.backends.dispatch import CPU
-from mlpcore.backends.graph.recorded import placeholder
 from mlpcore.container import Contents
 from mlpcore.inputs import converted, host_array
 from mlpcore.names import choose
@@ -17,7 +16,7 @@ from mlpcore.store import Store
 from mlpcore.trainable import Trainable
 from mlpcore.training import recording
 from mlpcore.training.clock import Clock
-from mlpcore.training.problem import Model
+from mlpcore.training.model import Model
 
 
 class Group(Trainable):
@@ -51,8 +50,8 @@ class Group(Trainable):
             raise AttributeError(name)
         store = self._model.stores[""]
         if name in store.shapes:
-            if (scope := recording.scope_of(store)) is not None:
-                return placeholder(scope + name, store.shapes[name], store.dtypes[name])
+            if recording.is_open():
+                return recording.weight(store, name)
             value = store.weights()[name]
             value.flags.writeable = False
             return value

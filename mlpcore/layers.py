@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ Weights = Mapping[str, Array]
 class Layer:
     """The base of every layer. Yours needs `forward`, and `init` if it has weights."""
 
-    statistics: ClassVar[tuple[str, ...]] = ()
+    statistics: tuple[str, ...] = ()
     """The weights that `forward_training` updates, and that no optimizer touches."""
 
     def init(self, rng: np.random.Generator) -> Mapping[str, Any]:

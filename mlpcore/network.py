@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,13 @@ from mlpcore import inference, probes
 from mlpcore.architecture import Architecture, Part, declared_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
-from mlpcore.backends.graph.recorded import Recorded
+from mlpcore.backends.graph.recorded import Recorded, lift
 from mlpcore.container import Contents
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
 from mlpcore.initial import draw_weights, leaves
-from mlpcore.inputs import as_rows, check_width, real_array
+from mlpcore.inputs import as_rows, check_width, host_array, real_array
 from mlpcore.layers import (
     WIDEST,
     Activation,
@@ -38,7 +39,7 @@ from mlpcore.store import HostArrays, Store
 from mlpcore.trainable import Trainable
 from mlpcore.training import recording
 from mlpcore.training.clock import Clock
-from mlpcore.training.problem import Model
+from mlpcore.training.model import Model
 from mlpcore.training.supervised import Supervised
 
 _LARGEST_COPY = 1 << 18
@@ -126,9 +127,10 @@ class Sequential(Trainable):
         y = self._store.shortcut(x)
         if y is not None:
             return y
-        if isinstance(x, Recorded):
+        if isinstance(x, Recorded) or recording.is_open():
+            x = x if isinstance(x, Recorded) else lift(host_array(x, "x"), self._model.dtype)
             outputs = recording.current().apply(self._architecture(x.shape), self._store, x)
-            return Recorded(outputs[-1])
+            return Recorded(outputs[-1], x.ndim)
         if (
             type(x) is np.ndarray
             and x.ndim > 2
@@ -176,7 +178,10 @@ class Sequential(Trainable):
         return architecture, tuple(array.shape[:-1]), as_rows(array, architecture.n_in)
 
     def _objective(self, loss: str | Loss, x: Any) -> recording.Objective:
-        shape = np.shape(x) if self._open_layers and self._recorded is None else ()
+        shape: tuple[int, ...] = ()
+        if self._recorded is None:
+            with suppress(ValueError):  # an iterable of batches, which has no shape
+                shape = np.shape(x)
         return Supervised(self._architecture(shape), self._store, loss)
 
     def _describe(self, contents: Contents, prefix: str = "") -> dict[str, Any]:

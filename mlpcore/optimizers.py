@@ -1,12 +1,12 @@
 """Optimizers: immutable descriptions, each with a rule for one array, written against `xp`."""
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from mlpcore.backends.dispatch import Array, Namespace
+from mlpcore.backends.locks import cached_property
 from mlpcore.names import positive_number, real_number, whole_number
 from mlpcore.schedules import Schedule
 
@@ -30,7 +30,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         self.settings  # noqa: B018 - checks them now
 
-    @functools.cached_property
+    @cached_property
     def settings(self) -> dict[str, float]:
         """The numbers that the rule reads. They are run-time arguments; one left out is off."""
         numbers = {"lr": 0.0 if callable(self.lr) else real_number("lr", self.lr)}
@@ -42,7 +42,7 @@ class Optimizer:
             numbers["average_rate"] = 1 - real_number("average", self.average, 0, 1)
         return numbers | self._own_settings()
 
-    @functools.cached_property
+    @cached_property
     def structure(self) -> tuple[object, ...]:
         """Equal for optimizers that compile to the same code."""
         return type(self), tuple(self.settings), getattr(self, "nesterov", None)

@@ -16,6 +16,7 @@ from mlpcore.container import Contents, PathLike
 from mlpcore.formulas.losses import Loss
 from mlpcore.inputs import converted, host_array
 from mlpcore.optimizers import LBFGS, Optimizer, checked_optimizer
+from mlpcore.training import recording
 from mlpcore.training.evaluation import gradients_by_key
 from mlpcore.training.fitting import Fit
 from mlpcore.training.history import History
@@ -67,8 +68,14 @@ class Trainable:
             raise TypeError(f"blend takes a network or a group, not {type(other).__name__}")
         blend(self._model, other._model, tau)
 
-    def state_dict(self) -> dict[str, NDArray[Any]]:
-        """Read-only copies of the weights, keyed and shaped as in `torch.nn.Sequential`."""
+    def state_dict(self) -> dict[str, Any]:
+        """Read-only copies of the weights, keyed and shaped as in `torch.nn.Sequential`.
+
+        Inside an objective they are recorded, so that a penalty on them has gradients.
+        """
+        if recording.is_open():
+            stores = self._model.stores.items()
+            return {p + key: recording.weight(s, key) for p, s in stores for key in s.shapes}
         weights = Snapshot.of(self._model, training_state=False).arrays
         for array in weights.values():
             array.flags.writeable = False
@@ -143,10 +150,12 @@ class Trainable:
         shuffle: bool = True,
         sample_weight: Any = None,
         class_weight: Any = None,
+        rows: Any = None,
         validation: Any = None,
         patience: int | None = None,
         train: Prefixes = None,
         callback: Callable[[History], object] | None = None,
+        stop: Callable[[], bool] | None = None,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> History:
@@ -161,6 +170,8 @@ class Trainable:
             callback=callback,
             checkpoint=checkpoint,
             progress=progress,
+            rows=rows,
+            stop=stop,
         )
         problem = self._problem(x, loss, objective, train, class_weight)
         with self._model.lock:

@@ -19,6 +19,7 @@ from mlpcore.backends.cpu.runtime import address, runtime
 from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
+from mlpcore.backends.locks import ForkSafeLock
 
 Matrix = NDArray[Any]
 # Row indices are 32-bit in generated code, and tile arithmetic squares the row count.
@@ -26,6 +27,7 @@ MOST_ROWS = 2**31 - 1
 # Vector instructions: below the first a call keeps the GIL, and the second takes about a second.
 _BRIEF_WORK, _LONG_WORK = 100_000, 1 << 32
 _MOST_SPARE_BYTES = 64 << 20
+_compiling = ForkSafeLock()
 
 
 class Program:
@@ -43,7 +45,8 @@ class Program:
     ) -> None:
         self.captured: dict[str, Matrix] = {}
         graph = rewrite(graph, self._as_input)
-        self.interface, self.library = _compile(_Source(graph, padded, in_place, host.target()))
+        with _compiling:  # a second thread waits for the result, rather than repeat the work
+            self.interface, self.library = _compile(_Source(graph, padded, in_place, host.target()))
         self.outputs = set(graph) - in_place
         self.in_place = in_place
         self.spare: deque[tuple[dict[Axis, int], list[Matrix]]] = deque(maxlen=2)

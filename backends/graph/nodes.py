@@ -138,7 +138,8 @@ def substitute(
         if n.rows in renamed:
             return node(n.op, n.args, (renamed[n.rows], n.width), n.dtype, n.attr)
         if n.op == "row_count" and n.attr in renamed:
-            return node(n.op, (), n.shape, n.dtype, renamed[n.attr])
+            op = "constant" if isinstance(renamed[n.attr], int) else n.op
+            return node(op, (), n.shape, n.dtype, renamed[n.attr])
         return n
 
     return rewrite(graph, rule)

@@ -151,6 +151,8 @@ class Dataset:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.numbers, self.lengths)).encode())
+        for index in self.subsets.values():
+            digest.update(index.tobytes())
         for each in self.columns:
             for _, piece in each.pieces():
                 digest.update(converted(piece, CPU, each.dtype).data)

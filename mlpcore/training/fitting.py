@@ -22,7 +22,7 @@ from mlpcore.training.problem import Problem
 from mlpcore.training.progress import ProgressBar
 from mlpcore.training.recording import LOSS
 from mlpcore.training.snapshot import Snapshot
-from mlpcore.training.splitting import split
+from mlpcore.training.splitting import chosen_rows, split
 from mlpcore.training.trainer import DivergenceError
 
 
@@ -41,6 +41,8 @@ class Fit:
             self._check_for_iterable(sample_weight)
         else:
             self.data = problem.dataset(x, y, sample_weight)
+            if options.rows is not None:
+                self.data = chosen_rows(self.data, options.rows)
             self._require_weight(self.data, "row")
         if options.validation is not None and options.fraction is None:
             self.held_out = problem.dataset_of_item(options.validation, "the validation set")
@@ -54,6 +56,8 @@ class Fit:
             raise TypeError(
                 "with an iterable, sample weights go in each batch: (x, y, sample_weight)"
             )
+        if self.options.rows is not None:
+            raise TypeError("an iterable has no rows to choose from: leave out rows=")
         if self.options.fraction is not None:
             raise ValueError("an iterable cannot be split: pass validation=(x, y)")
         if isinstance(self.problem.class_weight, str):
@@ -110,7 +114,11 @@ class Fit:
         self._split()
         whole = FullBatch(self.problem, self.data)
         if self.epochs:
-            whole.minimize(optimizer, self.epochs, lambda loss: self._end_epoch(loss, whole.place))
+            whole.minimize(
+                optimizer,
+                self.epochs,
+                lambda loss: self._end_epoch(loss, whole.place) or self._must_stop(),
+            )
 
     def _descend(self, optimizer: Optimizer, checkpoint: Checkpoint | None) -> None:
         self._split()
@@ -124,9 +132,12 @@ class Fit:
                 self.bar.update(state.history, share)
                 if checkpoint:
                     checkpoint.save_if_due(state)
-            done, state.position = state.position, Position()
-            self.problem.model.clock.epoch += 1
-            stopped = self._end_epoch(done.loss / (done.weight or 1), epochs.place)
+                if (stopped := self._must_stop()) and share != 1:
+                    break
+            else:
+                done, state.position = state.position, Position()
+                self.problem.model.clock.epoch += 1
+                stopped |= self._end_epoch(done.loss / (done.weight or 1), epochs.place)
         if checkpoint:
             checkpoint.save(state)
 
@@ -162,6 +173,9 @@ class Fit:
             if self.options.patience is not None:
                 self.state.best = Snapshot.of(self.problem.model)
         losses.append(loss)
+
+    def _must_stop(self) -> bool:
+        return self.options.stop is not None and bool(self.options.stop())
 
     def _is_out_of_patience(self) -> bool:
         history, patience = self.state.history, self.options.patience

@@ -22,6 +22,8 @@ class Options:
     callback: Callable[[History], object] | None
     checkpoint: PathLike | None
     progress: bool | None
+    rows: Any
+    stop: Callable[[], bool] | None
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("batch_size", self.batch_size)
@@ -31,6 +33,8 @@ class Options:
                 raise ValueError("patience needs validation=: a fraction of the rows, or (x, y)")
         if self.callback is not None and not callable(self.callback):
             raise TypeError("callback must be a function that takes the History")
+        if self.stop is not None and not callable(self.stop):
+            raise TypeError("stop must be a function that returns True when it is time to stop")
         self.fraction = float(self.validation) if isinstance(self.validation, Real) else None
         """The share of the rows to hold out, if `validation` is one."""
         if self.fraction is not None and not 0 < self.fraction < 1:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
+from mlpcore.backends.cpu import host
 from mlpcore.backends.dispatch import Place
 from mlpcore.backends.graph.nodes import Rows
+from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.optimizers import Optimizer
 from mlpcore.placement import GPU_STEP_WORK
 from mlpcore.training import recording
@@ -16,7 +19,9 @@ from mlpcore.training.recording import Objective, Task
 from mlpcore.training.supervised import Supervised
 from mlpcore.training.trainer import Trainer
 
-__all__ = ["Model", "Problem"]
+# A trainer holds no arrays, so models of one shape, such as an ensemble's members, share it.
+_trainers: WeakValueDictionary[Hashable, Trainer] = WeakValueDictionary()
+_building = ForkSafeLock()
 
 
 class Problem:
@@ -80,6 +85,13 @@ class Problem:
         return placement.place or placement.choose(first, task.work(rows) > GPU_STEP_WORK)
 
     def trainer(self, task: Task, optimizer: Optimizer, place: Place) -> Trainer:
-        key = "trainer", tuple(task.graph.items()), task.learned, optimizer.structure, place.key
         compiled = self.model.placement.compiled
-        return self.model.remembered(key, lambda: Trainer(task, optimizer, place, compiled))
+        objective = tuple(task.graph.items()), task.learned, task.hidden
+        key = "trainer", objective, optimizer.structure, place.key, compiled, host.target()
+
+        def shared() -> Trainer:
+            with _building:
+                trainer = _trainers.get(key) or Trainer(task, optimizer, place, compiled)
+                return _trainers.setdefault(key, trainer)
+
+        return self.model.remembered(key, shared)

@@ -10,11 +10,11 @@ _QUIET_SECONDS = 2.0
 
 
 class ProgressBar:
-    def __init__(self, wanted: bool | None, epochs: int) -> None:
+    def __init__(self, wanted: bool | None, epochs: int, unit: str = "epoch") -> None:
         """`wanted=None` shows it on long runs at a terminal."""
         self._shown = bool(sys.stderr and sys.stderr.isatty()) if wanted is None else wanted
         self._from = time.monotonic() + (_QUIET_SECONDS if wanted is None else 0)
-        self._epochs = epochs
+        self._epochs, self._unit = epochs, unit
         self._bar: Any = None
 
     def update(self, history: History, share_of_epoch: float | None = None) -> None:
@@ -29,7 +29,7 @@ class ProgressBar:
             self._bar.start()
         # Between epochs it names the one that ended, which may be the last.
         epoch = len(history.loss) + (share_of_epoch is not None)
-        text = f"epoch {epoch}/{self._epochs}"
+        text = f"{self._unit} {epoch}/{self._epochs}"
         for name, losses in (("loss", history.loss), ("validation", history.validation_loss)):
             text += f"  {name} {losses[-1]:.4g}" if losses else ""
         completed = len(history.loss) + min(share_of_epoch or 0, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,8 @@ from mlpcore.architecture import Architecture, Pass
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
-from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
+from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder
+from mlpcore.backends.locks import cached_property
 from mlpcore.randomness import subkey
 from mlpcore.store import Store
 from mlpcore.training.work import Work
@@ -41,7 +42,7 @@ class Recording:
 
     def apply(self, architecture: Architecture, store: Store, x: Recorded) -> list[Node]:
         """Each layer's output. A network that is not a member is read, and never trained."""
-        if x.ndim != 2 or not isinstance(x.node.rows, Rows) or x.node.width != architecture.n_in:
+        if not x.ndim or x.shape[-1] != architecture.n_in:
             raise ValueError(
                 f"the network takes a batch of shape (rows, {architecture.n_in}), not {x.shape}"
             )
@@ -63,7 +64,10 @@ class Recording:
     def open(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with ExitStack() as stack:
+                for store in sorted(self.stores.values(), key=id):
+                    stack.enter_context(store.without_shortcut())
+                yield
         finally:
             _current.reset(token)
 
@@ -71,9 +75,13 @@ class Recording:
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
-def scope_of(store: Store) -> str | None:
-    """The prefix of a store's keys in the function that is being recorded, if one is."""
-    return recording.scope(store) if (recording := _current.get()) else None
+def is_open() -> bool:
+    return _current.get() is not None
+
+
+def weight(store: Store, key: str) -> Recorded:
+    """One of a store's arrays, in the function that is being recorded."""
+    return placeholder(current().scope(store) + key, store.shapes[key], store.dtypes[key])
 
 
 def current() -> Recording:
@@ -109,7 +117,7 @@ class Task:
     learned: tuple[str, ...]
     hidden: frozenset[str]
 
-    @functools.cached_property
+    @cached_property
     def forward_work(self) -> Work:
         return Work(self.graph)
 
@@ -117,7 +125,7 @@ class Task:
         """Roughly the multiply-adds of a training step on batches of these sizes."""
         return 3 * self.forward_work.operations(rows)
 
-    @functools.cached_property
+    @cached_property
     def rows_are_independent(self) -> bool:
         """Whether no row's values depend on the rest of its batch, or on its place there."""
         of_batch: set[Node] = set()
