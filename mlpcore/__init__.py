@@ -9,6 +9,7 @@ from mlpcore.container import FileFormatError
 from mlpcore.derivatives import derivative
 from mlpcore.device_list import devices
 from mlpcore.diagnosis.checkup import diagnose
+from mlpcore.ensemble import Ensemble
 from mlpcore.formulas.special import stop_gradient
 from mlpcore.group import Group
 from mlpcore.layers import (
@@ -44,6 +45,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Embedding",
+    "Ensemble",
     "FileFormatError",
     "Group",
     "History",

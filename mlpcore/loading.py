@@ -9,6 +9,7 @@ import numpy as np
 from mlpcore import container, probes
 from mlpcore.architecture import record_layer
 from mlpcore.container import Contents, PathLike
+from mlpcore.ensemble import Ensemble, member_contents
 from mlpcore.group import Group
 from mlpcore.initial import DEEPEST_NESTING, MOST_LAYERS, check_size, layer_weights, leaves
 from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
@@ -29,18 +30,27 @@ def load(
     path: PathLike, device: str = "auto", *, code: Any = (), compile: bool | str = "auto"
 ) -> Any:
     """What `save` wrote. `code` lists your own functions, layers or layer classes that it uses."""
-    placement = Placement.of(device, "full", compile)
+    Placement.of(device, "full", compile)  # a wrong setting is no fault of the file
     candidates = code.values() if isinstance(code, Mapping) else code
     candidates = list(candidates) if isinstance(candidates, Iterable) else [candidates]
     contents = container.read(path)
-    with container.reading(path):
-        placement = Placement.of(device, contents.header["precision"], compile)
-        snapshot = Snapshot.read(contents.section(), contents.header["training"])
-        model = _Builder(str(path), contents, snapshot.arrays, candidates, placement).build(
-            contents.header["model"]
-        )
+
+    def restored(saved: Contents, code: list[Any]) -> Any:
+        if saved.header["model"]["kind"] == "Ensemble":
+            return Ensemble([restored(member, code) for member in member_contents(saved)])
+        placement = Placement.of(device, saved.header["precision"], compile)
+        snapshot = Snapshot.read(saved.section(), saved.header["training"])
+        builder = _Builder(str(path), saved, snapshot.arrays, code, placement)
+        model = builder.build(saved.header["model"])
         snapshot.restore(model._model)
-    return model
+        return model
+
+    with container.reading(path):
+        if (estimator := contents.header.get("estimator")) is None:
+            return restored(contents, candidates)
+        from mlpcore.estimators import files  # late, since it needs scikit-learn
+
+        return files.load(estimator, device, lambda encoder: restored(contents, [encoder]))
 
 
 @dataclass

@@ -9,8 +9,8 @@ from mlpcore.backends.dispatch import Array
 from mlpcore.formulas.connections import scramble
 from mlpcore.names import whole_number
 
-Purpose = Literal["weights", "order", "validation", "probe"]
-_STREAMS = {"weights": 0, "order": 1, "validation": 2, "probe": 3}
+Purpose = Literal["weights", "order", "validation", "probe", "bootstrap"]
+_STREAMS = {"weights": 0, "order": 1, "validation": 2, "probe": 3, "bootstrap": 4}
 
 
 def settle_seed(seed: int | None) -> int:

@@ -1,0 +1,110 @@
+"""Prepared training rows, and keeping the weights that did best on held-out ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from mlpcore import Sequential
+from mlpcore.estimators.preparation import Preparation
+from mlpcore.estimators.tables import Table
+from mlpcore.estimators.tasks import Classification, Matrix, Task
+from mlpcore.training.splitting import interleaved
+
+# A sparse table of more values than this is made dense one batch at a time.
+_MOST_DENSE_VALUES = 1 << 25
+
+
+@dataclass
+class Rows:
+    x: Matrix
+    y: Matrix
+    weights: Matrix | None
+
+
+class Examples:
+    def __init__(
+        self, table: Table, preparation: Preparation, y: Matrix, weights: Matrix | None, dtype: str
+    ) -> None:
+        self.table, self.preparation, self.dtype = table, preparation, dtype
+        self.y, self.weights = y.astype(dtype, copy=False), weights
+        large = table.rows * table.width > _MOST_DENSE_VALUES
+        self.x = (
+            None
+            if large and scipy.sparse.issparse(table.matrix)
+            else preparation.transform(table, dtype)
+        )
+        self.usable = np.arange(table.rows) if weights is None else np.flatnonzero(weights)
+        """Rows of weight 0 count as absent."""
+
+    def most_held_out(self, wanted: int) -> int:
+        return min(wanted, max(100, _MOST_DENSE_VALUES // 4 // self.preparation.width))
+
+    def take(self, rows: Matrix | slice) -> Rows:
+        x = (
+            self.preparation.transform(self.table, self.dtype, rows)
+            if self.x is None
+            else self.x[rows]
+        )
+        return Rows(x, self.y[rows], None if self.weights is None else self.weights[rows])
+
+    def shuffled(self, task: Task, rng: np.random.Generator) -> Matrix:
+        """The rows that may be held out, in an order in which every stretch is stratified."""
+        order = rng.permutation(self.usable)
+        if not isinstance(task, Classification):
+            return order
+        labels = self.y[:, 0].astype(int)
+        # A class's only row is always trained on.
+        return interleaved(order[np.bincount(labels[order])[labels[order]] > 1], labels)
+
+    def without(self, held_out: Matrix) -> Matrix:
+        kept = np.zeros(self.table.rows, bool)
+        kept[self.usable], kept[held_out] = True, False
+        return np.flatnonzero(kept)
+
+
+@dataclass
+class Batches:
+    """Dense batches of a large sparse table, in a new order each time they are looped over."""
+
+    examples: Examples
+    rows: Matrix
+    size: int
+    rng: np.random.Generator | None
+    form: Callable[[Rows], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        order = self.rows if self.rng is None else self.rng.permutation(self.rows)
+        for start in range(0, len(order), self.size):
+            yield self.form(self.examples.take(order[start : start + self.size]))
+
+
+class Best:
+    """The weights with the lowest `error` on held-out rows so far, and their outputs there."""
+
+    def __init__(
+        self,
+        network: Sequential,
+        held_out: Rows,
+        error: Callable[[Matrix, Matrix, Matrix | None], float],
+    ) -> None:
+        self.network, self.held_out, self.measure = network, held_out, error
+        self.error, self.errors = math.inf, list[float]()
+        self.weights: dict[str, Matrix] = {}
+        self.outputs = np.zeros((len(held_out.y), network.n_out))
+
+    def check(self) -> None:
+        outputs = self.network(self.held_out.x)
+        self.errors.append(self.measure(outputs, self.held_out.y, self.held_out.weights))
+        if self.errors[-1] < self.error:
+            self.error, self.outputs = self.errors[-1], outputs
+            self.weights = self.network.state_dict()
+
+    def restore(self) -> None:
+        if self.weights:
+            self.network.load_state_dict(self.weights)

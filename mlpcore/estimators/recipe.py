@@ -1,0 +1,178 @@
+"""The default recipe: an ensemble over folds, each member kept at its best epoch.
+
+It was chosen by experiment, and depends only on the size of a table and its column types.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlpcore import Activation, Cosine, Dropout, Ensemble, History, Layer, Linear, Muon, Sequential
+from mlpcore.estimators.encoder import Encoder
+from mlpcore.estimators.examples import Batches, Best, Examples, Rows
+from mlpcore.estimators.preparation import Preparation
+from mlpcore.estimators.tasks import Classification, Task
+
+_MOST_RAMPS = 640
+_FOLDS, _MOST_HELD_OUT = 8, 20_000
+# With fewer rows, holding some out costs more than it tells.
+_LEAST_ROWS_TO_SPLIT = 80
+_CHECKS = 20
+
+
+def knots_for(columns: int) -> int:
+    knots = min(32, _MOST_RAMPS // columns)
+    return knots if knots >= 4 else 0
+
+
+def members_for(rows: int) -> int:
+    return 8 if rows <= 200_000 else 4
+
+
+def build(
+    preparation: Preparation, task: Task, rows: int, seeds: list[int], device: str
+) -> Ensemble:
+    encoder = Encoder(preparation, rich=True)
+    width = 64 if rows < 2_000 else 128 if rows < 10_000 else 128
+    layers: list[Layer] = [encoder]
+    for n_in in (encoder.n_out, width, width):
+        layers += [Linear(n_in, width), Activation("silu"), Dropout(0.1)]
+    layers.append(Linear(width, task.n_out))
+    options = {"n_in": preparation.width, "init": "lecun_normal", "device": device}
+    return Ensemble([Sequential(layers, seed=seed, **options) for seed in seeds])  # type: ignore[arg-type]
+
+
+def _optimizer(lr: float | _Annealing) -> Muon:
+    return Muon(lr, betas=(0.9, 0.95), weight_decay=0.02)
+
+
+@dataclass
+class _Annealing:
+    """A cosine over the steps or over a member's share of the time, whichever ends first."""
+
+    steps: int
+    seconds: float
+    began: float | None = None
+
+    def __post_init__(self) -> None:
+        self.cosine = Cosine(5e-3, self.steps, self.steps // 20)
+
+    def time_spent(self) -> float:
+        return 0 if self.began is None else (time.monotonic() - self.began) / self.seconds
+
+    def __call__(self, step: int) -> float:
+        if self.seconds < math.inf and step and self.began is None:
+            self.began = time.monotonic()
+        return self.cosine(max(step, int(self.time_spent() * self.steps)))
+
+
+@dataclass
+class Budget:
+    threads: int
+    seconds: float
+    progress: bool | None
+
+
+def train(
+    ensemble: Ensemble,
+    examples: Examples,
+    task: Task,
+    validation: Rows | None,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> list[History]:
+    held_out = _folds(examples, task, len(ensemble), rng) if validation is None else []
+    rows = [examples.without(fold) for fold in held_out] or [examples.usable] * len(ensemble)
+    judged: list[Any] = [examples.take(fold) for fold in held_out] or [validation] * len(ensemble)
+    best = [Best(net, own, task.error) for net, own in zip(ensemble, judged, strict=True) if own]
+
+    count = len(rows[0])
+    batch_size = min(max(count // 8, 32), 512 if count <= 200_000 else 2048)
+    batches = -(-count // batch_size)
+    epochs = max(30, 400 // max(batches, 3))
+    epochs = max(2, min(epochs, 4_000_000 // count))
+    turns = -(-len(ensemble) // budget.threads)
+    schedules = [_Annealing(epochs * batches, budget.seconds / turns) for _ in ensemble]
+    every = max(1, epochs // _CHECKS)
+    histories = _fit(
+        ensemble,
+        examples,
+        task,
+        rows,
+        batch_size,
+        budget,
+        optimizer=[_optimizer(schedule) for schedule in schedules],
+        epochs=epochs,
+        stop=[lambda s=schedule: s.time_spent() >= 1 for schedule in schedules],
+        callback=[lambda h, b=b: len(h.loss) % every or b.check() for b in best] or None,
+    )
+    for each in best:
+        each.check()
+        each.restore()
+    if best and isinstance(task, Classification):
+        _calibrate(task, ensemble, best, validation)
+    return histories
+
+
+def train_once(ensemble: Ensemble, examples: Examples, task: Task, budget: Budget) -> list[History]:
+    """One pass, for `partial_fit`: with no end in sight, the learning rate is low and steady."""
+    rows = [examples.usable] * len(ensemble)
+    return _fit(ensemble, examples, task, rows, 128, budget, optimizer=_optimizer(1e-3), epochs=1)
+
+
+def _fit(
+    ensemble: Ensemble,
+    examples: Examples,
+    task: Task,
+    rows: list[np.ndarray],
+    batch_size: int,
+    budget: Budget,
+    **options: Any,
+) -> list[History]:
+    options |= {"loss": task.loss, "threads": budget.threads, "progress": budget.progress}
+    if examples.x is None:
+        sources = [
+            Batches(
+                examples, own, batch_size, np.random.default_rng(i), lambda r: (r.x, r.y, r.weights)
+            )
+            for i, own in enumerate(rows)
+        ]
+        return ensemble.fit(batches=sources, **options)
+    return ensemble.fit(
+        examples.x,
+        examples.y,
+        rows=rows,
+        sample_weight=examples.weights,
+        batch_size=batch_size,
+        **options,
+    )
+
+
+def _folds(
+    examples: Examples, task: Task, members: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    order = examples.shuffled(task, rng)
+    if len(order) < _LEAST_ROWS_TO_SPLIT:
+        return []
+    # Folds of one size give every member the same compiled steps.
+    size = examples.most_held_out(min(len(order) // _FOLDS, _MOST_HELD_OUT))
+    return [order[size * (i % _FOLDS) :][:size] for i in range(members)]
+
+
+def _calibrate(
+    task: Classification, ensemble: Ensemble, best: list[Best], own: Rows | None
+) -> None:
+    if own is not None:
+        task.calibrate(ensemble(own.x), own.y, own.weights)
+        return
+    weights = [each.held_out.weights for each in best if each.held_out.weights is not None]
+    task.calibrate(
+        np.concatenate([each.outputs for each in best]),
+        np.concatenate([each.held_out.y for each in best]),
+        np.concatenate(weights) if weights else None,
+    )

@@ -1,0 +1,242 @@
+"""What is to be predicted: how targets become numbers, their loss, and how outputs are read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from numpy.typing import NDArray
+
+from mlpcore import formulas
+from mlpcore.backends.dispatch import Array, Namespace
+from mlpcore.estimators import tables
+
+Matrix = NDArray[Any]
+
+
+def read_targets(y: Any, rows: int, owner: str) -> Matrix:
+    """A vector, or a matrix with a column for each output. None may be missing."""
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None")
+    values = np.asarray(y.toarray() if scipy.sparse.issparse(y) else y)
+    if values.dtype.kind == "U" and isinstance(y, list) and any(map(tables.is_missing, y)):
+        values = np.array(y, object)  # NumPy would spell NaN as text
+    if values.ndim not in (1, 2) or len(values) != rows or not values.size:
+        raise ValueError(f"X has {rows} rows, but y has shape {values.shape}")
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold labels or real numbers")
+    gaps = np.vectorize(tables.is_missing)(values) if values.dtype == object else values != values
+    if gaps.any():
+        raise ValueError(f"y is missing (NaN) in row {np.argwhere(gaps)[0, 0]}: drop such rows")
+    return values
+
+
+def _columns(y: Matrix) -> Matrix:
+    return y.reshape(len(y), -1)
+
+
+@dataclass
+class Classification:
+    """One head of logits for each column of y. A head of two classes has a single logit."""
+
+    classes: list[Matrix]
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        sizes = [len(each) if len(each) > 2 else 1 for each in self.classes]
+        self.heads = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
+        self.n_out = sum(sizes)
+        self.is_binary = self.n_out == len(self.classes)
+
+    @classmethod
+    def learn(cls, y: Matrix, classes: Any = None) -> Classification:
+        columns = _columns(y)
+        if y.dtype.kind == "f" and not (np.isfinite(y).all() and (y == np.floor(y)).all()):
+            raise ValueError(
+                "Unknown label type: y is continuous or infinite. For numbers, use MLPRegressor"
+            )
+        if columns.shape[1] > 1 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all():
+            return cls([np.array([0, 1], y.dtype)] * columns.shape[1])
+        if classes is not None:
+            return cls(
+                [_distinct(np.asarray(c)) for c in (classes if columns.shape[1] > 1 else [classes])]
+            )
+        return cls([_distinct(column) for column in columns.T])
+
+    def encode(self, y: Matrix) -> Matrix:
+        columns = _columns(y)
+        if columns.shape[1] != len(self.classes):
+            raise ValueError(
+                f"y has {columns.shape[1]} columns, not the {len(self.classes)} of fit"
+            )
+        codes = np.empty(columns.shape, np.float32)
+        for position, classes in enumerate(self.classes):
+            known = {label: code for code, label in enumerate(classes.tolist())}
+            try:
+                codes[:, position] = [known[label] for label in columns[:, position].tolist()]
+            except KeyError as error:
+                raise ValueError(f"y has the class {error}, which is not among {classes}") from None
+        return codes
+
+    def loss(self, xp: Namespace, output: Array, target: Array) -> Array:
+        """Summed over the heads."""
+        if self.is_binary:
+            return formulas.binary_cross_entropy(xp, output, target) * self.n_out
+        total = 0
+        for position, head in enumerate(self.heads):
+            single = head.stop - head.start == 1
+            loss = formulas.binary_cross_entropy if single else formulas.cross_entropy
+            total = total + loss(xp, output[:, head], target[:, position : position + 1])
+        return total
+
+    def probabilities(self, logits: Matrix) -> list[Matrix]:
+        """For each head, a column for each class."""
+        found = []
+        for classes, head in zip(self.classes, self.heads, strict=True):
+            z = logits[:, head] / np.float64(self.temperature)
+            z = np.concatenate([np.zeros_like(z), z], axis=1) if len(classes) <= 2 else z
+            found.append(formulas.softmax(np, z[:, : len(classes)]))
+        return found
+
+    def codes(self, logits: Matrix) -> Matrix:
+        if self.is_binary:
+            return np.where(logits > 0, [len(classes) - 1 for classes in self.classes], 0)
+        return np.stack([p.argmax(axis=1) for p in self.probabilities(logits)], axis=1)
+
+    def error(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
+        """The error rate. The loss, which worsens well before that does, only breaks ties."""
+        wrong = (self.codes(logits) != codes).mean(axis=1)
+        loss = np.minimum(self.loss(np, logits, codes), 100)
+        return float(np.average(wrong + 1e-3 * loss, weights=weights))
+
+    def score(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
+        return float(np.average((self.codes(logits) == codes).all(axis=1), weights=weights))
+
+    def calibrate(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> None:
+        """Choose the temperature that suits held-out rows, drawn toward 1 when they are few."""
+
+        def loss(log_temperature: float) -> float:
+            each = self.loss(np, logits / np.exp(log_temperature), codes)
+            return float(np.average(each, weights=weights)) + log_temperature**2 / len(codes)
+
+        self.temperature = float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 3)).x))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "classes": list(map(_labels_to_json, self.classes)),
+            "temperature": self.temperature,
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Classification:
+        return cls(list(map(_labels_from_json, saved["classes"])), float(saved["temperature"]))
+
+
+def _distinct(labels: Matrix) -> Matrix:
+    if labels.dtype != object:
+        return np.unique(labels)
+    distinct = list(dict.fromkeys(labels.tolist()))
+    try:
+        distinct.sort()
+    except TypeError:  # labels of several types
+        distinct.sort(key=repr)
+    return np.fromiter(distinct, object, len(distinct))
+
+
+def _labels_to_json(labels: Matrix) -> dict[str, Any]:
+    values = (labels.astype(np.int64) if labels.dtype.kind in "mM" else labels).tolist()
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if odd := [value for value in values if not isinstance(value, str | int | float)]:
+        raise TypeError(
+            f"a file can hold labels that are text or numbers, not {odd[0]!r}: pickle it"
+        )
+    return {"values": values, "dtype": "U" if labels.dtype.kind == "U" else labels.dtype.str}
+
+
+def _labels_from_json(saved: dict[str, Any]) -> Matrix:
+    if np.dtype(saved["dtype"]).itemsize > 16:
+        raise ValueError(f"labels cannot have the dtype {saved['dtype']}")
+    return np.array(saved["values"], saved["dtype"])
+
+
+@dataclass
+class Regression:
+    """The outputs are each target's mean, then its quantiles, in standard units."""
+
+    center: list[float]
+    scale: list[float]
+    quantiles: list[float]
+    poisson: bool = False
+
+    def __post_init__(self) -> None:
+        self.targets = len(self.center)
+        self.n_out = self.targets * (1 + len(self.quantiles))
+        self._center, self._scale = np.array(self.center), np.array(self.scale)
+
+    @classmethod
+    def learn(cls, y: Matrix, scaled: bool, quantiles: list[float], poisson: bool) -> Regression:
+        values = _numbers(y)
+        center, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
+        if scaled:
+            size = np.abs(values).max(axis=0).clip(min=1e-300)  # so that squares stay in range
+            units = values / size
+            center, scale = size * units.mean(axis=0), size * units.std(axis=0)
+        return cls(center.tolist(), scale.tolist(), quantiles, poisson)
+
+    def encode(self, y: Matrix) -> Matrix:
+        values = _numbers(y)
+        if values.shape[1] != self.targets:
+            raise ValueError(f"y has {values.shape[1]} columns, not the {self.targets} of fit")
+        if self.poisson and (values < 0).any():
+            raise ValueError("the Poisson loss needs a y that is never negative")
+        return np.asarray((values - self._center) / np.where(self._scale > 0, self._scale, 1))
+
+    def loss(self, xp: Namespace, output: Array, target: Array) -> Array:
+        mean = output[:, : self.targets]
+        total = (
+            formulas.poisson(xp, mean, target)
+            if self.poisson
+            else formulas.mse(xp, mean, target) / 2
+        )
+        for position, q in enumerate(self.quantiles, 1):
+            own = output[:, position * self.targets : (position + 1) * self.targets]
+            total = total + formulas.quantile(xp, own, target, q) / len(self.quantiles)
+        return total
+
+    def means(self, output: Matrix) -> Matrix:
+        mean = output[:, : self.targets] * self._scale + self._center
+        return np.asarray(np.exp(mean) if self.poisson else mean)
+
+    def levels(self, output: Matrix) -> Matrix:
+        """(rows, targets, quantiles), in an order that never crosses."""
+        own = output[:, self.targets :].reshape(len(output), -1, self.targets)
+        ranks = np.argsort(np.argsort(self.quantiles))
+        return np.asarray(np.sort(own * self._scale + self._center, axis=1)[:, ranks].mT)
+
+    def error(self, output: Matrix, target: Matrix, weights: Matrix | None) -> float:
+        return float(np.average(self.loss(np, output, target), weights=weights))
+
+    def score(self, output: Matrix, target: Matrix, weights: Matrix | None) -> float:
+        from sklearn.metrics import r2_score
+
+        return float(
+            r2_score(target * self._scale + self._center, self.means(output), sample_weight=weights)
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("center", "scale", "quantiles", "poisson")}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Regression:
+        return cls(**saved)
+
+
+def _numbers(y: Matrix) -> Matrix:
+    return np.stack([tables.numbers(column, "y") for column in _columns(y).T], axis=1)
+
+
+Task = Classification | Regression
