@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import mlpcore
@@ -70,10 +71,19 @@ def _devices(arguments: Namespace) -> int:
 def _bench(arguments: Namespace) -> int:
     from rich.console import Console
 
-    from mlpcore.bench import benchmark
+    from mlpcore.bench import benchmark, ensembles
 
     # In a file there is no edge of the screen to fold the tables at.
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
     progress = Console(highlight=False, stderr=True)
-    results = benchmark.run(options.settings(arguments), console, progress)
+    if arguments.tables:
+        if not all(map(find_spec, ("pandas", "sklearn", "narwhals"))):
+            raise ValueError('--tables needs more packages: pip install ".[estimators]" pandas')
+        from mlpcore.bench.accuracy import comparison
+
+        return comparison.run(arguments, console, progress)
+    if arguments.ensembles:
+        results = ensembles.run(ensembles.settings(arguments), console, progress)
+    else:
+        results = benchmark.run(options.settings(arguments), console, progress)
     return 1 if results.engine_failed else 0

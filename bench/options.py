@@ -49,6 +49,14 @@ def declare(parser: ArgumentParser) -> None:
     add("--full", action="store_true", help="all modes, torch.compile, more and longer rounds")
     add("--json", type=Path, metavar="FILE", help="write every result here as it comes")
     add("--plot", type=Path, metavar="FILE", help="draw a chart (.png, .svg or .pdf)")
+    add("--ensembles", action="store_true", help="instead, train 32 members beside JAX's vmap")
+    add = parser.add_argument_group("accuracy on tables, instead of speed").add_argument
+    add("--tables", type=Path, metavar="FOLDER", help="of CSV files, each with its target last")
+    add("--only", nargs="+", metavar="NAME", help="some of its tables (default: all)")
+    add("--models", nargs="+", metavar="NAME", help="mlpcore, realmlp, catboost (default: all)")
+    add("--splits", type=int, default=3, metavar="N", help="80/20 splits (default: %(default)s)")
+    kept = "where results are kept and reused (default: %(default)s)"
+    add("--results", type=Path, default="mlpcore-tables.jsonl", metavar="FILE", help=kept)
     add = parser.add_argument_group("your own workload").add_argument
     add("--widths", nargs="+", metavar="N", help="input, hidden and output widths: 64 256 8")
     add("--activation", metavar="NAME", help="default: relu")
@@ -62,7 +70,7 @@ def settings(options: Namespace) -> Settings:
         if (value := getattr(options, name)) is not None and value < 1:
             raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
     effort = FULL if options.full else QUICK
-    modes = _names("mode", options.mode or effort.modes, FULL.modes)
+    modes = known_names("mode", options.mode or effort.modes, FULL.modes)
     workloads = _workloads(options)
     precision = _name("precision", options.precision, TOLERANCES)
     device = replace(find(options.device), precision=precision)
@@ -95,7 +103,7 @@ def settings(options: Namespace) -> Settings:
 def _workloads(options: Namespace) -> list[Workload]:
     default = () if options.widths else STANDARD
     workloads = [
-        STANDARD[name] for name in _names("workload", options.workloads or default, STANDARD)
+        STANDARD[name] for name in known_names("workload", options.workloads or default, STANDARD)
     ]
     if options.widths:
         workloads.append(_own_workload(options))
@@ -125,7 +133,7 @@ def _peers(options: Namespace, device: Hardware) -> list[str]:
     known = list(GPU_PEERS if device.is_gpu else PEERS)
     if options.peers is None:
         return [name for name in known if options.full or name != "torch.compile"]
-    names = _names(f"{device.name} peer", options.peers, [*known, "none"])
+    names = known_names(f"{device.name} peer", options.peers, [*known, "none"])
     return [name for name in names if name != "none"]
 
 
@@ -146,7 +154,7 @@ def _split(words: Collection[str]) -> list[str]:
     return [part for word in words for part in word.split(",") if part]
 
 
-def _names(what: str, words: Collection[str], known: Collection[str]) -> Sequence[str]:
+def known_names(what: str, words: Collection[str], known: Collection[str]) -> Sequence[str]:
     return [_name(what, word, known) for word in dict.fromkeys(_split(words))]
 
 

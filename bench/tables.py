@@ -35,11 +35,11 @@ def show(results: Results, console: Console) -> None:
             console.print(_contenders([row for row, _ in rows]))
     if results.startups:
         console.print(_startups(results.startups))
-    for note in _notes(results, [verdict for _, verdict in judged]):
+    for note in notes_on(results, [verdict for _, verdict in judged]):
         console.print(note, markup=False, soft_wrap=True)
 
 
-def _table(title: str | None, *headers: str) -> Table:
+def new_table(title: str | None, *headers: str) -> Table:
     table = Table(
         title=title,
         title_justify="left",
@@ -58,7 +58,7 @@ def _mark(met: bool | None) -> str:
 
 def _verdicts(title: str, rows: Sequence[tuple[Measurement, Verdict]]) -> Table:
     headers = ("workload", "rows", "mlpcore", "best peer", "", "ratio", "limit", "target", "")
-    table = _table(title, *headers)
+    table = new_table(title, *headers)
     for row, verdict in rows:
         table.add_row(
             row.case.workload.name,
@@ -76,7 +76,7 @@ def _verdicts(title: str, rows: Sequence[tuple[Measurement, Verdict]]) -> Table:
 
 def _contenders(rows: Sequence[Measurement]) -> Table:
     """Every contender's time, and below it the time to build and give a first answer."""
-    table = _table(None, "", *(row.case.workload.name for row in rows))
+    table = new_table(None, "", *(row.case.workload.name for row in rows))
     names = dict.fromkeys(name for row in rows for name in (*row.samples, *row.errors))
     for name in names:
         cells = (
@@ -94,7 +94,7 @@ def _startups(startups: Sequence[Startup]) -> Table:
         return duration(seconds), _mark(None if seconds is None else seconds <= target)
 
     title = "First call in a fresh process"
-    table = _table(title, "workload", "mode", "build", "empty cache", "", "disk cache", "")
+    table = new_table(title, "workload", "mode", "build", "empty cache", "", "disk cache", "")
     for startup in startups:
         target = targets.FIRST_CALL_SECONDS[startup.case.mode]
         table.add_row(
@@ -110,7 +110,7 @@ def _startups(startups: Sequence[Startup]) -> Table:
     return table
 
 
-def _notes(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
+def notes_on(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
     notes = [f"{results.hardware.name}: {results.hardware.description}"]
     if results.hardware.is_gpu:
         notes.append(f"Precision: {results.hardware.precision}")

@@ -46,18 +46,22 @@ class _State(NamedTuple):
     step: Any
 
 
-def prepare(problem: Problem, hardware: Hardware) -> Job:
+def configure(hardware: Hardware) -> None:
     is_default = hardware.precision == "full" and not hardware.is_gpu
     products = None if is_default else _PRODUCTS[hardware.precision]
     jax.config.update("jax_default_matmul_precision", products)
     device = jax.devices("gpu")[hardware.card] if hardware.is_gpu else jax.devices("cpu")[0]
     jax.config.update("jax_default_device", device)
-    network = _Network(problem, hardware.is_gpu)
+
+
+def prepare(problem: Problem, hardware: Hardware) -> Job:
+    configure(hardware)
+    network = Network(problem, hardware.is_gpu)
     run = {"inference": network.inference, "training": network.training, "steps": network.steps}
     return Job(run[problem.case.mode](), network.weights, units=problem.case.steps)
 
 
-class _Network:
+class Network:
     def __init__(self, problem: Problem, on_gpu: bool) -> None:
         self.problem, self.on_gpu = problem, on_gpu
         # Matrices are kept as (in, out), as JAX's own libraries keep them.
@@ -77,15 +81,13 @@ class _Network:
         call = forward if self.on_gpu else lambda x: np.asarray(forward(x))
         return repeated_calls(call, self._put(self.problem.x), jax.block_until_ready)
 
+    def epoch(self, state: _State, x: Any, labels: Any, order: Any) -> Any:
+        layers = self.problem.layers
+        return jax.lax.scan(lambda s, rows: _step(layers, s, x[rows], labels[rows]), state, order)
+
     def training(self) -> Run:
-        layers, case = self.problem.layers, self.problem.case
-
-        def epoch(state: _State, x: Any, labels: Any, order: Any) -> Any:
-            return jax.lax.scan(
-                lambda s, rows: _step(layers, s, x[rows], labels[rows]), state, order
-            )
-
-        compiled = jax.jit(epoch, donate_argnums=0)
+        case = self.problem.case
+        compiled = jax.jit(self.epoch, donate_argnums=0)
         x, labels = jnp.asarray(self.problem.x), jnp.asarray(self.problem.labels)
         rng = np.random.default_rng(0)
         shuffle_on_card = jax.jit(lambda seed: jax.random.permutation(jax.random.key(seed), len(x)))

@@ -1,0 +1,1 @@
+"""`mlpcore bench --tables`: test error and fit time on real tables, beside other models."""
