@@ -1,0 +1,52 @@
+"""What a writer leaves beside its file."""
+
+import subprocess
+import sys
+
+from mlpcore.backends.atomic import replacing
+
+WRITER = """
+import pathlib, sys
+from mlpcore.backends.atomic import replacing
+
+with replacing(pathlib.Path(sys.argv[1])) as temporary:
+    temporary.write_text("theirs")
+    temporary.with_name(".tmp of a library").touch()
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def halfway_through_writing(path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writer = subprocess.Popen([sys.executable, "-c", WRITER, path], **pipes)
+    writer.stdout.readline()
+    return writer
+
+
+def write(path):
+    with replacing(path) as temporary:
+        temporary.write_text("ours")
+
+
+def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
+    path = tmp_path / "net[1].safetensors"
+    with halfway_through_writing(path) as writer:
+        writer.kill()
+    assert len(list(tmp_path.iterdir())) == 1 and not path.exists()
+    write(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_write_in_progress_is_left_alone(tmp_path):
+    path = tmp_path / "net.safetensors"
+    with halfway_through_writing(path) as writer:
+        write(path)
+    assert writer.returncode == 0 and path.read_text() == "theirs"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_users_folder_of_a_like_name_is_left_alone(tmp_path):
+    (folder := tmp_path / ".net.0123456789ab.part").mkdir()
+    write(tmp_path / "net")
+    assert folder.is_dir()
