@@ -48,10 +48,13 @@ def count(part: Part, z: NDArray[Any]) -> Units:
     rectifies = left and (just_below or not right)
     slope = slopes(z)
     off = (slope < OFF * steepest) & ((z <= 0) | (not right))
+    on = ~off & (z > 0)
+    # With biases at 0, a row of zeros sits on every unit's kink, and says nothing about any.
+    always_on = (on | (z == 0)).all(axis=0) & on.any(axis=0)
     outer = z > 0.5 if rectifies else np.abs(z) > 0.5
     return Units(
         float(off.all(axis=0).mean()) if rectifies else None,
-        float((~off & (z > 0)).all(axis=0).mean()),
+        float(always_on.mean()),
         float(((slope < FLAT * steepest) & outer).mean()) if left and right else None,
     )
 

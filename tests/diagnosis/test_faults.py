@@ -185,3 +185,8 @@ def test_a_network_ruined_by_training_is_named():
     net = deep(3, "tanh")
     net.fit(X, X[:, :3], optimizer=mlpcore.Adam(3.0), epochs=20, progress=False)
     assert "saturated" in kinds(net)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_row_of_zeros_does_not_make_a_fresh_network_look_dead(seed):
+    assert kinds(MLP([1, 64, 64, 1], seed=seed), np.linspace(0, 1, 99)[:, None]) == []
