@@ -1,12 +1,12 @@
 """The last layer by least squares, for given hidden layers."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from mlpcore.approximation.box import Floats
 from mlpcore.approximation.hidden import Hidden
+from mlpcore.backends.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +43,12 @@ class Fit:
         """y − output at each point."""
         return self.residual[: len(self.problem.x)] / self.problem.emphasis
 
-    @functools.cached_property
+    @cached_property
     def root(self) -> Floats:
         """root · rootᵀ is the inverse of the normal matrix."""
         return np.linalg.inv(self._triangle)
 
-    @functools.cached_property
+    @cached_property
     def _basis(self) -> Floats:
         return self._design @ self.root
 

@@ -17,9 +17,8 @@ WIDE = 1 << 12
 def rounding_floor(target: Target, y: Floats, dtype: str) -> Floats:
     """For each output, the error that rounding alone gives a network with the values `y`."""
     eps = float(np.finfo(dtype).eps)
-    floor: Floats = 4 * eps * np.abs(y).max(axis=0) + eps * (16 + target.box.remoteness) * np.ptp(
-        y, 0
-    )
+    size, span = np.abs(y).max(axis=0), np.ptp(y, axis=0)
+    floor: Floats = 4 * eps * size + eps * (16 + target.box.remoteness) * span
     return floor + float(np.finfo(dtype).tiny)
 
 

@@ -28,7 +28,17 @@ class Target:
         self.f, self.box = f, box
         self.outputs: int | None = None
         # More rows than inputs, so that a result with its axes swapped shows.
-        outputs = self(np.linspace(box.low, box.high, 2 * box.dimensions + 35)).shape[1]
+        x = np.linspace(box.low, box.high, 2 * box.dimensions + 35)
+        try:
+            outputs = self(x).shape[1]
+        except ApproximationError:
+            raise
+        except (TypeError, ValueError, IndexError) as error:
+            error.add_note(
+                f"f was called with one array of shape {x.shape}, a row for each point. "
+                "Wrap a function of single numbers as `lambda x: [f(*row) for row in x]`."
+            )
+            raise
         if given.ndim and len(given) != outputs:
             raise ValueError(f"tol has {len(given)} values, but f has {outputs} outputs")
         self.outputs, self.tol = outputs, np.broadcast_to(given, outputs).astype(np.float64)

@@ -108,3 +108,9 @@ def test_bad_values_are_named(change, message):
 def test_a_function_of_the_wrong_kind_is_named(f, message):
     with pytest.raises(TypeError, match=message):
         quick(f, (0, 1), 1e-3)
+
+
+@pytest.mark.parametrize("f", [lambda a, b: a * b, lambda x: 1 if x > 0 else x, lambda x: x[:, 2]])
+def test_a_function_that_fails_on_rows_is_told_what_it_was_given(f):
+    with pytest.raises((TypeError, ValueError, IndexError), match="a row for each point"):
+        mlpcore.approximate(f, [(0, 1)] * 2, 0.1)
