@@ -89,6 +89,12 @@ def define_pool(module: Module, target: Target) -> None:
     module.define(_execute(Function(module, "i64")), "execute")
 
 
+def _first_row(f: Function, tile: Int, tiles: Int, rows: Int, grain: Int, grains: Int) -> Value:
+    """Where a tile starts, when whole grains are shared evenly among the tiles."""
+    nearest_grain = f.over(f.add(f.times(grains, tile), f.over(tiles, 2)), tiles)
+    return f.intrinsic("smin", f.times(nearest_grain, grain), rows)
+
+
 def _run_task(f: Function) -> Function:
     """Run tile number `task` of one thread's share of a stage. False if there is no such tile."""
     me, owner, task = Record(f, f.parameter("ptr"), SLOT), f.parameter("i64"), f.parameter("i64")
@@ -98,33 +104,20 @@ def _run_task(f: Function) -> Function:
         job = _job(f, stage, index)
         rows, grain = word(f, frame, job["rows_slot"]), job["grain"]
         grains = f.over_up(rows, grain)
-        fixed, most = (
-            f.compare("eq", job["most_grains"], 0),
-            f.intrinsic("smax", job["most_grains"], 1),
-        )
+        fixed = f.compare("eq", job["most_grains"], 0)
+        most = f.intrinsic("smax", job["most_grains"], 1)
         even_shares = f.times(f.over_up(grains, f.times(most, team)), team)
         tiles = f.select(fixed, fixed_tiles(f, rows), even_shares)
         first, stop = (f.over_up(f.times(tiles, f.add(owner, k)), team) for k in (0, 1))
         share = f.binary("sub", stop, first)
         with f.when(f.compare("slt", remaining[0], share)):
             tile = f.add(first, remaining[0])
-            start, end = (
-                f.intrinsic(
-                    "smin",
-                    f.times(
-                        f.over(f.add(f.times(grains, f.add(tile, k)), f.over(tiles, 2)), tiles),
-                        grain,
-                    ),
-                    rows,
-                )
-                for k in (0, 1)
-            )
+            start, end = (_first_row(f, f.add(tile, k), tiles, rows, grain, grains) for k in (0, 1))
             count = f.binary("sub", end, start)
             # Even an empty fixed tile has its product, of zeros, to write.
             with f.when(f.binary("or", fixed, f.compare("sgt", count, 0))):
-                scratch = f.convert(
-                    "inttoptr", f.binary("and", f.add(me["scratch"], 63), -64), "ptr"
-                )
+                aligned = f.binary("and", f.add(me["scratch"], 63), -64)
+                scratch = f.convert("inttoptr", aligned, "ptr")
                 f.call("void", job.address("function"), frame, scratch, tile, start, count)
             f.finish(Value("i1", "1"))
             f.label(f.name())
