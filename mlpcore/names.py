@@ -12,7 +12,7 @@ T = TypeVar("T")
 def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
     if isinstance(name, str) and name in choices:
         return choices[name]
-    nearest = difflib.get_close_matches(str(name).lower(), list(choices), 1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), list(choices), 1, cutoff=0.55)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise ValueError(f"unknown {kind} {name!r}.{hint} The choices are: {', '.join(choices)}")
 

@@ -113,7 +113,9 @@ def test_lbfgs_moves_statistics_and_stops_early():
     net = small(norm="batch", dtype="float64")
     history = net.fit(X + 50, Y, optimizer=LBFGS(), epochs=60, validation=0.3, patience=60)
     assert len(history.loss) == 60
-    assert net.state_dict()["1.num_batches_tracked"] == history.best_epoch + 1
+    best = small(norm="batch", dtype="float64")
+    best.fit(X + 50, Y, optimizer=LBFGS(), epochs=history.best_epoch + 1, validation=0.3)
+    np.testing.assert_array_equal(net(X), best(X))  # so the statistics went back too
     assert np.mean((net(X + 50) - Y) ** 2) < Y.var()
 
 

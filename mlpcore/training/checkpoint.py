@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -47,11 +48,11 @@ class Checkpoint:
             raise self._refusal("is a model, not a checkpoint")
         with container.reading(self.path):
             last = Snapshot.read(found.section(), found.header["training"])
-            other = self.identity.difference(run["identity"], last.clock.seed)
+            best = run["best"] and Snapshot.read(found.section("best"), run["best"])
+            other = self.identity.difference(run["identity"], [last, best] if best else [last])
         if other:
             raise self._refusal(f"was made with another {other}")
         with container.reading(self.path):
-            best = run["best"] and Snapshot.read(found.section("best"), run["best"])
             state = RunState(History(**run["history"]), Position(**run["position"]), best)
             last.restore(self.model)
         self.identity.adopt(run["identity"])
@@ -61,6 +62,17 @@ class Checkpoint:
         return ValueError(
             f"{self.path} {reason}. It is left as it was: delete it, or choose another path"
         )
+
+    @contextmanager
+    def keeping(self, state: RunState) -> Iterator[None]:
+        """Around a run, which changes `state`."""
+        self.save(state)  # an unwritable path fails now, not after hours
+        try:
+            yield
+            self.save(state)
+        except BaseException:
+            self.identity.note_interruption()
+            raise
 
     def save_if_due(self, state: RunState) -> None:
         if time.monotonic() >= self._due:

@@ -15,7 +15,7 @@ from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.graph.recorded import placeholder
-from mlpcore.inputs import converted, real_array
+from mlpcore.inputs import converted, host_array, real_array
 
 Index = NDArray[np.int64]
 _PIECE_VALUES = 1 << 20
@@ -140,6 +140,27 @@ class Dataset:
 
     def restricted(self, subsets: dict[Rows, Index]) -> Dataset:
         return replace(self, subsets=subsets)
+
+    def chosen(self, rows: Any) -> Dataset:
+        """With only these rows, given as positions or as a mask. Nothing is copied."""
+        if len(self.lengths) != 1:
+            raise ValueError("rows= needs data whose arrays all share their rows")
+        ((axis, length),) = self.lengths.items()
+        index = host_array(rows, "rows")
+        if index.dtype == bool and index.shape == (length,):
+            index = np.flatnonzero(index)
+        if not index.size:
+            raise ValueError("rows= chooses no rows")
+        if index.dtype.kind not in "iu" or index.ndim != 1:
+            raise ValueError(
+                f"rows must be whole positions or a mask of {length} truth values, "
+                f"not {index.dtype} of shape {index.shape}"
+            )
+        if index.min() < 0 or index.max() >= length:
+            raise ValueError(
+                f"rows must lie from 0 to {length - 1}, not {index.min()} to {index.max()}"
+            )
+        return self.restricted({axis: index.astype(np.int64, copy=False)})
 
     def arrays(self, place: Place, rows: slice = slice(None)) -> dict[str, Array]:
         """These rows of every column, and the numbers, as a program takes them."""

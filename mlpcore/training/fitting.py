@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from mlpcore.backends.dispatch import Place
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
@@ -22,7 +24,7 @@ from mlpcore.training.problem import Problem
 from mlpcore.training.progress import ProgressBar
 from mlpcore.training.recording import LOSS
 from mlpcore.training.snapshot import Snapshot
-from mlpcore.training.splitting import chosen_rows, split
+from mlpcore.training.splitting import split
 from mlpcore.training.trainer import DivergenceError
 
 
@@ -40,9 +42,7 @@ class Fit:
         if y is None and isinstance(x, Iterable) and not is_array:
             self._check_for_iterable(sample_weight)
         else:
-            self.data = problem.dataset(x, y, sample_weight)
-            if options.rows is not None:
-                self.data = chosen_rows(self.data, options.rows)
+            self.data = problem.dataset(x, y, sample_weight, options.rows)
             self._require_weight(self.data, "row")
         if options.validation is not None and options.fraction is None:
             self.held_out = problem.dataset_of_item(options.validation, "the validation set")
@@ -69,8 +69,14 @@ class Fit:
         if self.problem.supervised and len(data.columns) > 2:
             weights = data.columns[2]
             rows = data.subsets.get(weights.axis, slice(None))
-            if not weights.values[rows].astype(weights.dtype, copy=False).any():
+            largest = float(weights.values[rows].max())
+            if not largest:
                 raise ValueError(f"every {what} has weight 0")
+            if largest < float(np.finfo(weights.dtype).tiny):  # a step reads it as 0
+                raise ValueError(
+                    f"every {what} has weight 0 in {weights.dtype}: the largest is {largest:.3g}. "
+                    "Only their ratios matter, so divide the weights by it"
+                )
 
     def run(self, contents: Callable[[], Contents], chosen_seed: int | None) -> History:
         """A checkpoint holds the model's `contents`, and belongs to the seed that was chosen."""
@@ -122,10 +128,17 @@ class Fit:
 
     def _descend(self, optimizer: Optimizer, checkpoint: Checkpoint | None) -> None:
         self._split()
-        state, epochs = self.state, self._epochs(optimizer)
-        if checkpoint:
-            checkpoint.save(state)  # an unwritable path fails now, not after hours
-        stopped = self._is_out_of_patience()
+        epochs = self._epochs(optimizer)
+        if checkpoint is None:
+            self._run_epochs(epochs, None)
+        else:
+            with checkpoint.keeping(self.state):
+                self._run_epochs(epochs, checkpoint)
+
+    def _run_epochs(
+        self, epochs: ArrayEpochs | IterableEpochs, checkpoint: Checkpoint | None
+    ) -> None:
+        state, stopped = self.state, self._is_out_of_patience()
         while len(state.history.loss) < self.epochs and not stopped:
             for _ in epochs.run(state.position):
                 share = state.position.batches / epochs.batches if epochs.batches else 0
@@ -138,8 +151,6 @@ class Fit:
                 done, state.position = state.position, Position()
                 self.problem.model.clock.epoch += 1
                 stopped |= self._end_epoch(done.loss / (done.weight or 1), epochs.place)
-        if checkpoint:
-            checkpoint.save(state)
 
     def _epochs(self, optimizer: Optimizer) -> ArrayEpochs | IterableEpochs:
         options = self.options

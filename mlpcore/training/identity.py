@@ -3,12 +3,16 @@
 import hashlib
 from typing import Any
 
+import numpy as np
+
 from mlpcore import schedules
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
+from mlpcore.store import HostArrays
 from mlpcore.training.data import Dataset
 from mlpcore.training.options import Options
 from mlpcore.training.problem import Problem
+from mlpcore.training.snapshot import Snapshot
 
 GIVEN_WEIGHTS = -1
 """In place of a chosen seed: the first weights came from a file or a dict."""
@@ -26,9 +30,9 @@ class Identity:
         contents: Contents,
         chosen_seed: int | None,
     ) -> None:
-        self.clock = problem.model.clock
+        self.model = problem.model
         if data is None:
-            loss = problem.supervised and problem.supervised.name
+            loss = _loss_without_data(problem)
         else:
             loss = _digest(repr(problem.task(data).graph.listing()).encode())
         batching = options.batch_size, bool(options.shuffle), options.patience
@@ -41,31 +45,55 @@ class Identity:
             "batch_size, shuffle or patience": repr(batching),
             "loss, layer code or release of mlpcore": loss,
         }
-        # Without a seed, a script draws other weights each time that it is started.
-        weights = sorted(problem.learned) if chosen_seed is not None else []
+        self.weights = self._digest_of(contents.tensors)
         self.origin = {
             "seed": None if chosen_seed == GIVEN_WEIGHTS else chosen_seed,
-            "set of starting weights": _digest(*(contents.tensors[k].tobytes() for k in weights)),
+            # Without a seed, a script draws other weights each time that it is started.
+            "set of starting weights": None if chosen_seed is None else self.weights,
         }
-        self.first_step = self.clock.step
 
     def written(self) -> dict[str, Any]:
-        return {"facts": self.facts, "origin": self.origin, "first step": self.first_step}
+        return {"facts": self.facts, "origin": self.origin}
 
-    def difference(self, written: dict[str, Any], seed: int) -> str | None:
-        """The first thing in which the run of a checkpoint, which had this seed, is another."""
+    def difference(self, written: dict[str, Any], held: list[Snapshot]) -> str | None:
+        """The first thing in which the run of a checkpoint, with these weights, is another."""
         # The network that made the checkpoint, or one loaded from it, has left its origin behind.
-        is_descendant = seed == self.clock.seed and self.clock.step > written["first step"]
+        was_interrupted = self.model.interruption == (written["origin"], self.weights)
+        is_descendant = was_interrupted or any(
+            each.clock.seed == self.model.clock.seed
+            and self._digest_of(each.arrays) == self.weights
+            for each in held
+        )
         own = self.facts if is_descendant else self.facts | self.origin
         theirs = written["facts"] | written["origin"]
         return next((name for name, value in own.items() if theirs.get(name) != value), None)
 
     def adopt(self, written: dict[str, Any]) -> None:
-        self.origin, self.first_step = written["origin"], written["first step"]
+        self.origin = written["origin"]
+
+    def note_interruption(self) -> None:
+        """The model is ahead of the file, and must still be known as this run's."""
+        weights = Snapshot.of(self.model, training_state=False).arrays
+        self.model.interruption = self.origin, self._digest_of(weights)
+
+    def _digest_of(self, arrays: HostArrays) -> str:
+        """Of all the model's weights, frozen ones too. Another network's may lack some."""
+        keys = [p + key for p, store in self.model.stores.items() for key in store.shapes]
+        return _digest(*(arrays[key].tobytes() for key in sorted(keys) if key in arrays))
 
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _loss_without_data(problem: Problem) -> str | None:
+    """A built-in loss with its settings. An iterable shows no data to record a loss on."""
+    if problem.supervised is None or problem.supervised.name is None:
+        return None
+    keywords = getattr(problem.supervised.function, "keywords", {})
+    settings = keywords | {"class_weight": problem.class_weight}
+    plain = {name: np.asarray(value).tolist() for name, value in sorted(settings.items())}
+    return f"{problem.supervised.name} {plain}"
 
 
 def _described(optimizer: Optimizer | LBFGS) -> str:

@@ -27,6 +27,8 @@ class Model:
     placement: Placement
     clock: Clock
     lock: ForkSafeLock = field(default_factory=ForkSafeLock)
+    interruption: object = None
+    """Where an error or Ctrl-C left the last run with a checkpoint, ahead of its file."""
     _remembered: dict[Hashable, Any] = field(default_factory=dict)
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -42,7 +44,7 @@ class Model:
         self._remembered.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.stores, self.dtype, self.placement, self.clock)
+        return _unpickled, (self.stores, self.dtype, self.placement, self.clock, self.interruption)
 
     def selected(self, train: Prefixes) -> tuple[tuple[str, ...], frozenset[str]]:
         """The weights that learn under these prefixes, and the statistics that move."""
@@ -71,7 +73,9 @@ def _under(prefixes: str | int | Iterable[str | int], keys: list[str]) -> list[s
     return [key for key in keys if key in named]
 
 
-def _unpickled(stores: dict[str, Store], dtype: str, placement: Placement, clock: Clock) -> Model:
+def _unpickled(
+    stores: dict[str, Store], dtype: str, placement: Placement, clock: Clock, interruption: object
+) -> Model:
     for store in stores.values():
         store.move(placement.home)
-    return Model(stores, dtype, placement, clock)
+    return Model(stores, dtype, placement, clock, interruption=interruption)

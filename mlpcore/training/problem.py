@@ -45,12 +45,15 @@ class Problem:
         self.fixed_loss = self.supervised.fixed_name if self.supervised else None
         """The name of a loss whose record can be kept. A user's may capture what changes."""
 
-    def dataset(self, x: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
+    def dataset(
+        self, x: Any, y: Any = None, sample_weight: Any = None, rows: Any = None
+    ) -> Dataset:
         if self.supervised:
-            return self.supervised.dataset(x, y, sample_weight, self.class_weight)
+            return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
         if y is not None or sample_weight is not None or self.class_weight is not None:
             raise TypeError("with objective=, targets and weights go in the dict of data")
-        return Dataset.of(x, self.model.dtype)
+        data = Dataset.of(x, self.model.dtype)
+        return data if rows is None else data.chosen(rows)
 
     def dataset_of_item(self, item: Any, what: str) -> Dataset:
         """From one batch of an iterable, or a validation set. Errors name it as `what`."""

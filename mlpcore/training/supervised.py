@@ -58,6 +58,12 @@ class Supervised:
     def _per_row(self, xp: Namespace, output: Recorded, target: Recorded) -> Recorded:
         try:
             each = self.function(xp, output, target)
+        except TypeError as error:
+            error.add_note(
+                "A loss is a name, or a function f(xp, output, target) written with xp, "
+                "as in `lambda xp, output, target: xp.abs(output - target)`."
+            )
+            raise
         except ValueError:
             if target.ndim != 1 or self.name:
                 raise
@@ -72,7 +78,7 @@ class Supervised:
         return each if each.ndim == 1 else xp.mean(each, axis=1)  # type: ignore[no-any-return]
 
     def dataset(
-        self, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
+        self, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None, rows: Any = None
     ) -> Dataset:
         if y is None:
             raise TypeError("y is missing: pass targets, or an objective= with a dict of data")
@@ -85,12 +91,16 @@ class Supervised:
             given = _flattened(numbers_of(sample_weight, "sample_weight"), leading)
             columns.append(checked_weights(given, dtype))
         dataset = Dataset({ROWS.name: tuple(columns)}, dtype)  # which compares the lengths
+        if rows is not None:
+            dataset = dataset.chosen(rows)
         if class_weight is None:
             return dataset
-        weights = by_class(targets, self.name, n_out, class_weight)
+        counted = dataset.subsets.get(ROWS, slice(None))
+        weights = by_class(targets, self.name, n_out, class_weight, counted)
         if sample_weight is not None:
             weights = weights * to_host(columns[2].values)[:, 0]
-        return Dataset({ROWS.name: (inputs, targets, checked_weights(weights, dtype))}, dtype)
+        weighted = inputs, targets, checked_weights(weights, dtype)
+        return Dataset({ROWS.name: weighted}, dtype, dataset.subsets)
 
     def _inputs(self, x: Array) -> Column:
         if not x.size:

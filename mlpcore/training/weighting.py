@@ -9,7 +9,7 @@ from mlpcore.architecture import ROWS
 from mlpcore.backends.dispatch import Array, to_host
 from mlpcore.inputs import host_array
 from mlpcore.names import choose
-from mlpcore.training.data import Column, column
+from mlpcore.training.data import Column, Index, column
 
 # The weights of many rows must have a finite sum.
 _HEADROOM = 2.0**-32
@@ -26,17 +26,22 @@ def checked_weights(values: Array, dtype: str) -> Column:
     return weights._replace(ndim=1)
 
 
-def by_class(targets: Column, loss: str | None, n_out: int, class_weight: Any) -> Array:
-    """The weight of each row's class. With soft labels, their mean under the probabilities."""
+def by_class(
+    targets: Column, loss: str | None, n_out: int, class_weight: Any, counted: Index | slice
+) -> Array:
+    """The weight of each row's class. With soft labels, their mean under the probabilities.
+
+    "balanced" evens out the classes among the `counted` rows.
+    """
     count, values = max(2, n_out), to_host(targets.values)
     if loss == "binary_cross_entropy" and values.shape[1] == 1:
         values = np.hstack([1 - values.astype(float), values])
     elif loss != "cross_entropy" or values.shape[1] not in (1, count):
         raise ValueError("class_weight needs a cross-entropy with one class for each row")
     if values.shape[1] > 1:
-        return values @ _table(class_weight, values.sum(axis=0, dtype=float))
+        return values @ _table(class_weight, values[counted].sum(axis=0, dtype=float))
     labels = values[:, 0].astype(np.int64)
-    return _table(class_weight, np.bincount(labels, minlength=count))[labels]
+    return _table(class_weight, np.bincount(labels[counted], minlength=count))[labels]
 
 
 def _table(class_weight: Any, sizes: Array) -> Array:

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -162,3 +163,66 @@ def test_a_refused_call_leaves_no_checkpoint_behind(path):
     with pytest.raises(ValueError, match="batch_size of at least 2"):
         small(norm="batch").fit(X, Y, batch_size=1, checkpoint=path)
     assert not path.exists()
+
+
+def pretrained(epochs):
+    net = small()
+    net.fit(X, -Y, epochs=epochs)
+    return net
+
+
+def test_a_network_of_the_same_seed_that_was_trained_elsewhere_is_not_overwritten(path):
+    pretrained(1).fit(X, Y, epochs=1, checkpoint=path)
+    net = pretrained(5)
+    with pytest.raises(ValueError, match="another set of starting weights"):
+        net.fit(X, Y, checkpoint=path)
+    assert everything(net) == everything(pretrained(5))
+    assert len(pretrained(1).fit(X, Y, checkpoint=path).loss) == 10
+
+
+def test_training_since_the_checkpoint_is_not_undone(path):
+    net = small()
+    net.fit(X, Y, epochs=1, checkpoint=path)
+    net.fit(X, Y)
+    with pytest.raises(ValueError, match="another set of starting weights"):
+        net.fit(X, Y, checkpoint=path)
+
+
+def test_other_frozen_weights_are_refused(path):
+    small().fit(X, Y, epochs=1, train="2", checkpoint=path)
+    net = small()
+    net.load_state_dict({"0.bias": np.ones(8)}, strict=False)
+    with pytest.raises(ValueError, match="another set of starting weights"):
+        net.fit(X, Y, train="2", checkpoint=path)
+
+
+def test_a_network_that_ctrl_c_left_ahead_of_its_file_resumes(path, monkeypatch):
+    def interrupt(history):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("mlpcore.training.checkpoint._PATIENCE", 1e9)
+    net, whole = small(), small()
+    whole.fit(X, Y)
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(X, Y, checkpoint=path, callback=interrupt)
+    for resumer in (net.copy(), net):
+        resumer.fit(X, Y, checkpoint=path)
+        assert everything(resumer) == everything(whole)
+
+
+def test_a_network_that_went_back_to_its_best_weights_resumes(path):
+    net, options = small(), {"validation": (X, small()(X)), "patience": 9, "checkpoint": path}
+    assert net.fit(X, Y, epochs=3, **options).best_epoch == 0
+    assert len(net.fit(X, Y, epochs=5, **options).loss) == 5
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"loss": partial(mlpcore.formulas.cross_entropy, smoothing=0.1)}, {"class_weight": [1, 2, 3]}],
+)
+def test_the_settings_of_a_loss_on_an_iterable_are_compared(change, path):
+    batches, options = [(X, Y.argmax(axis=1))], {"loss": "cross_entropy", "checkpoint": path}
+    small().fit(batches, epochs=1, **options | change)
+    with pytest.raises(ValueError, match="another loss"):
+        small().fit(batches, **options)
+    assert len(small().fit(batches, **options | change).loss) == 10

@@ -135,3 +135,19 @@ def test_an_unknown_id_is_named(column, wrong):
 def test_a_loss_that_does_not_suit_the_network(net, loss, message):
     with pytest.raises(ValueError, match=message):
         net.fit(X, LABELS % 2, loss)
+
+
+@pytest.mark.parametrize("weight", [1e-39, 1e-50])
+def test_weights_too_small_for_the_dtype_are_refused(weight):
+    with pytest.raises(ValueError, match=f"weight 0 in float32: the largest is {weight}"):
+        small().fit(np.ones((5, 4)), np.ones((5, 3)), sample_weight=np.full(5, weight))
+
+
+def test_a_loss_without_xp_is_told_its_form():
+    with pytest.raises(TypeError, match=r"f\(xp, output, target\)"):
+        small().fit(np.ones((5, 4)), np.ones((5, 3)), lambda output, target: output - target)
+
+
+def test_a_name_that_is_like_no_loss_gets_no_guess():
+    with pytest.raises(ValueError, match=r"unknown loss 'bce'\. The choices"):
+        small().fit(np.ones((5, 4)), np.ones((5, 3)), "bce")

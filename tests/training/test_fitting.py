@@ -172,3 +172,13 @@ def test_training_goes_on_after_a_refused_step(compile):
         net.step(X * 1e30, Y)
     assert net.step(X, Y) == twin.step(X, Y)
     assert weights(net) == weights(twin)
+
+
+def test_lbfgs_leaves_batch_norm_with_the_statistics_of_all_rows():
+    x, y = values()
+    x, net = x + 1000, small(norm="batch", dtype="float64")
+    history = net.fit(x, y, optimizer=mlpcore.LBFGS(), epochs=30)
+    hidden, state = net.activations(x)[0], net.state_dict()
+    np.testing.assert_allclose(state["1.running_mean"], hidden.mean(axis=0))
+    np.testing.assert_allclose(state["1.running_var"], hidden.var(axis=0, ddof=1))
+    assert np.mean((net(x) - y) ** 2) == pytest.approx(history.loss[-1], rel=0.1)
