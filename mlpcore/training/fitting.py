@@ -87,7 +87,7 @@ class Fit:
             else:
                 self._descend(optimizer, self._resumed(contents, chosen_seed))
         except DivergenceError as error:
-            raise DivergenceError(error.step, len(self.state.history.loss) + 1) from None
+            raise self._diverged(error.step) from None
         finally:
             self.bar.close()
             for store in model.stores.values():
@@ -96,6 +96,13 @@ class Fit:
         if self.state.best is not None:
             self.state.best.restore(model)
         return self.state.history
+
+    def _diverged(self, step: int) -> DivergenceError:
+        """The best weights would be lost with this run, so the model takes them first."""
+        history, best = self.state.history, self.state.best
+        if best is not None:
+            best.restore(self.problem.model)
+        return DivergenceError(step, len(history.loss) + 1, went_back=best is not None)
 
     def _resumed(self, contents: Callable[[], Contents], seed: int | None) -> Checkpoint | None:
         if self.options.checkpoint is None:

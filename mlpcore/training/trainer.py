@@ -29,17 +29,23 @@ class DivergenceError(FloatingPointError):
     """Training met a loss or an update that is not finite. The weights are still finite.
 
     `step` counts all of the model's training, and `epoch` the call of `fit`, both from 1.
+    `went_back` says that early stopping restored the best weights.
     """
 
-    def __init__(self, step: int, epoch: int | None = None) -> None:
-        super().__init__(step, epoch)
-        self.step, self.epoch = step, epoch
+    def __init__(self, step: int, epoch: int | None = None, went_back: bool = False) -> None:
+        super().__init__(step, epoch, went_back)
+        self.step, self.epoch, self.went_back = step, epoch, went_back
 
     def __str__(self) -> str:
         epoch = "" if self.epoch is None else f" in epoch {self.epoch},"
+        weights = (
+            "The weights are back at those of the best epoch."
+            if self.went_back
+            else "The weights keep their last finite values, which may be too large to go on from."
+        )
         return (
             f"training diverged{epoch} at step {self.step}: the loss or an update is not finite. "
-            "The weights keep their last finite values. Lower the learning rate, "
+            f"{weights} Lower the learning rate, "
             "scale the inputs and targets, or give the optimizer clip="
         )
 

@@ -151,3 +151,13 @@ def test_a_loss_without_xp_is_told_its_form():
 def test_a_name_that_is_like_no_loss_gets_no_guess():
     with pytest.raises(ValueError, match=r"unknown loss 'bce'\. The choices"):
         small().fit(np.ones((5, 4)), np.ones((5, 3)), "bce")
+
+
+def test_divergence_does_not_lose_the_best_epoch():
+    x, y = np.ones((5, 4)), np.ones((5, 3))
+    optimizer = mlpcore.SGD(lambda step: 0.01 if step < 3 else 1e6)
+    net, best = small(), small()
+    best.fit(x, y, optimizer=optimizer, epochs=3)
+    with pytest.raises(mlpcore.DivergenceError, match="back at those of the best epoch"):
+        net.fit(x, y, optimizer=optimizer, epochs=50, validation=(x, y), patience=50)
+    np.testing.assert_array_equal(net(x), best(x))
