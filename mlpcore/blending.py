@@ -14,8 +14,7 @@ from mlpcore.training.model import Model
 def blend(model: Model, other: Model, tau: float) -> None:
     if real_number("tau", tau) > 1:
         raise ValueError(f"tau must be from 0 to 1, not {tau}")
-    layouts = [{p: (s.shapes, s.dtypes) for p, s in m.stores.items()} for m in (model, other)]
-    if layouts[0] != layouts[1]:
+    if _layout(model) != _layout(other):
         raise ValueError("blend needs two models with the same keys, shapes and dtype")
     for prefix, store in model.stores.items():
         source = other.stores[prefix]
@@ -25,8 +24,12 @@ def blend(model: Model, other: Model, tau: float) -> None:
                 _blend_store(model, store, source, tau)
 
 
+def _layout(model: Model) -> dict[str, object]:
+    return {prefix: (store.shapes, store.dtypes) for prefix, store in model.stores.items()}
+
+
 def _blend_store(model: Model, store: Store, source: Store, tau: float) -> None:
-    if averaging := [name for key in store.shapes for name in store.averaging_of(key)]:
+    if averaging := [name for key in store.optimizers for name in store.averaging_of(key)]:
         store.replace({}, averaging)
     place = store.home.place
     theirs = source.at(place)

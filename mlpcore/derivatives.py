@@ -38,11 +38,18 @@ def derivative(f: RowFunction, *columns: int) -> RowFunction:
     return derived
 
 
-def _recorded(f: RowFunction, columns: tuple[int, ...], x: Recorded) -> Recorded:
-    if x.ndim != 2 or max(columns) >= x.node.width:
+def _require_matrix(x: Array) -> None:
+    if x.ndim != 2:
         raise ValueError(
-            f"a derivative by column {max(columns)} cannot be taken at shape {x.shape}"
+            f"a derivative is taken at a matrix with a row for each point, not at shape "
+            f"{tuple(x.shape)}: for points of one coordinate, pass x[:, None]"
         )
+
+
+def _recorded(f: RowFunction, columns: tuple[int, ...], x: Recorded) -> Recorded:
+    _require_matrix(x)
+    if max(columns) >= x.node.width:
+        raise ValueError(f"there is no column {max(columns)} in points of shape {x.shape}")
     current = recording.current()
     # A variable of its own, since `f` may also hold `x` as a constant.
     dtype = x.node.dtype if x.node.dtype in prim.FLOATS else "float64"
@@ -73,8 +80,7 @@ def _slope(y: Node, variable: Node, columns: tuple[int, ...], x: Node) -> Node:
 def _evaluated(derived: RowFunction, given: Any) -> Array:
     """Outside an objective: recorded, and replayed in the library of the input."""
     x = real_array(given, "x")
-    if x.ndim != 2:
-        raise ValueError(f"x must be a matrix with a row for each point, not shape {x.shape}")
+    _require_matrix(x)
     place, current = dispatch.place_of(x), recording.Recording({})
     dtype = "float32" if x.dtype == place.xp.float32 else "float64"
     with current.open():

@@ -48,6 +48,8 @@ class Group(Trainable):
         """A network; or a parameter's value, which inside an objective is recorded."""
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in self._networks:
+            return self._networks[name]
         store = self._model.stores[""]
         if name in store.shapes:
             if recording.is_open():
@@ -59,6 +61,12 @@ class Group(Trainable):
             return choose("member", name, self._networks | dict.fromkeys(store.shapes))
         except ValueError as error:
             raise AttributeError(str(error)) from None
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._networks, *self._model.stores[""].shapes]
+
+    def __copy__(self) -> Group:
+        return self.copy()
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):

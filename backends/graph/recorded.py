@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, NoReturn
 
 import numpy as np
 
 from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.memo import Keyed, charge, remembered
 from mlpcore.backends.graph.nodes import Axis, Node, Rows, Shape
 
 
@@ -26,6 +27,7 @@ def _operator(op: str, swap: bool = False) -> Callable[[Recorded, Any], Recorded
 
 
 def _function(name: str, swap: bool = False) -> Callable[[Recorded, Any], Any]:
+    @remembered
     def method(self: Recorded, other: Any) -> Any:
         function = getattr(self.__array_namespace__(), name)
         return function(other, self) if swap else function(self, other)
@@ -33,7 +35,7 @@ def _function(name: str, swap: bool = False) -> Callable[[Recorded, Any], Any]:
     return method
 
 
-class Recorded:
+class Recorded(Keyed):
     """An array of up to two dimensions whose operations add nodes to a graph.
 
     Nodes always have two: a vector is one row, unless its length is a row count.
@@ -45,6 +47,7 @@ class Recorded:
     def __init__(self, node: Node, ndim: int = 2) -> None:
         self.node = node
         self.ndim = ndim
+        self.memo_key = node, ndim
 
     @property
     def shape(self) -> tuple[Axis, ...]:
@@ -66,6 +69,7 @@ class Recorded:
 
         return namespace
 
+    @remembered
     def __getitem__(self, key: Any) -> Recorded:
         keys = list(key) if isinstance(key, tuple) else [key]
         left_out = self.ndim - sum(k is not None and k is not ... for k in keys)
@@ -182,6 +186,7 @@ def with_shape(node: Node, shape: tuple[Axis, ...]) -> Recorded:
     return Recorded(node if wanted == node.shape else prim.transpose(node), len(shape))
 
 
+@lru_cache(maxsize=1024)
 def placeholder(name: str, shape: tuple[Axis, ...], dtype: str) -> Recorded:
     return Recorded(prim.input_(name, matrix_shape(shape), dtype), len(shape))
 
@@ -218,6 +223,7 @@ def lift(value: Any, dtype: str | None = None) -> Recorded:
     if host.dtype.name not in prim.DTYPES:
         host = host.astype("float32" if host.dtype.kind == "f" else "int64")
     matrix_shape(host.shape)
+    charge(host.nbytes)  # what is remembered from here on keeps this copy alive
     return Recorded(prim.array(np.atleast_2d(host).astype(host.dtype.name)), host.ndim)
 
 
@@ -236,26 +242,9 @@ def common_dtype(*operands: Any) -> str:
     return "int64" if dtype == "bool" and kinds - {"b"} else dtype
 
 
+@remembered
 def apply(op: str, *operands: Any) -> Recorded:
     """An elementwise primitive, with the promotion and broadcasting of the Array API."""
-    # Remembered, since a function is recorded again at each single step.
-    key: list[object] = [op]
-    for x in operands:
-        if type(x) not in (Recorded, int, float):
-            return _apply(op, operands)
-        key.append((x.node, x.ndim) if type(x) is Recorded else repr(x))
-    if (result := _applied.get(frozen := tuple(key))) is None:
-        if len(_applied) > _MOST_REMEMBERED:
-            _applied.clear()
-        result = _applied[frozen] = _apply(op, operands)
-    return result
-
-
-_MOST_REMEMBERED = 4096
-_applied: dict[tuple[object, ...], Recorded] = {}
-
-
-def _apply(op: str, operands: tuple[Any, ...]) -> Recorded:
     condition = [lift(operands[0], "bool")] if op == "where" else []
     dtype = common_dtype(*operands[len(condition) :])
     if op in ("floor", "round") and dtype not in prim.FLOATS:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlpcore.architecture import Architecture, Pass
-from mlpcore.backends.graph import namespace as xp
+from mlpcore.backends.graph import namespace
 from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.memo import RememberingNamespace
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder
 from mlpcore.backends.locks import cached_property
@@ -24,6 +25,7 @@ STEP_KEY = prim.input_("step key", (1, 1), "uint32")
 LOSS, WEIGHT = "loss", "/total weight"
 VALUE = "value/"
 """A further result of an objective is named by this, one digit for its ndim, and its own name."""
+_XP = RememberingNamespace(namespace)
 
 
 @dataclass
@@ -42,11 +44,12 @@ class Recording:
 
     def apply(self, architecture: Architecture, store: Store, x: Recorded) -> list[Node]:
         """Each layer's output. A network that is not a member is read, and never trained."""
-        if not x.ndim or x.shape[-1] != architecture.n_in:
+        if x.shape[-1:] != (architecture.n_in,):
             raise ValueError(
                 f"the network takes a batch of shape (rows, {architecture.n_in}), not {x.shape}"
             )
         scope = self.scope(store)
+        # One dropout mask for each network and row axis, so that a derivative fits its function.
         call = self._calls.setdefault((scope, x.node.rows), len(self._calls))
         applied, hidden = _applied(architecture, x.node, scope, self.changing, call)
         self.hidden |= hidden
@@ -55,9 +58,10 @@ class Recording:
         return applied.outputs
 
     def scope(self, store: Store) -> str:
-        prefix = next((prefix for prefix, known in self.stores.items() if known is store), None)
-        if prefix is None:
-            self.stores[prefix := f"captured {len(self.stores)}."] = store
+        for prefix, known in self.stores.items():
+            if known is store:
+                return prefix
+        self.stores[prefix := f"captured {len(self.stores)}."] = store
         return prefix
 
     @contextmanager
@@ -160,7 +164,7 @@ def record(
 ) -> Task:
     recording = Recording(dict(stores), statistics.union(learned))
     with recording.open():
-        result = objective(xp, model, data)
+        result = objective(_XP, model, data)
     results = dict(result) if isinstance(result, Mapping) else {LOSS: result}
     loss = results.pop(LOSS, None)
     if not isinstance(loss, Recorded) or loss.node.shape != (1, 1):
@@ -169,11 +173,16 @@ def record(
             "an objective must return a scalar computed with xp, such as xp.mean(...), "
             f'or a dict with one under "loss"; not {found}'
         )
+    if not all(isinstance(name, str) for name in results):
+        raise TypeError(f"an objective's values need names as keys, not {list(results)}")
     if loss.node.dtype not in prim.FLOATS:
         loss = lift(loss, "float64")
     graph = Graph({LOSS: loss.node})
     for name, value in results.items():
-        value = lift(value)
+        try:
+            value = lift(value)
+        except (TypeError, ValueError) as error:
+            raise RecordingError(f"the objective's {name!r} is not an array: {error}") from None
         graph[name if name == WEIGHT else f"{VALUE}{value.ndim}{name}"] = value.node
     graph |= recording.statistics
     return Task(graph, recording.stores, learned, frozenset(recording.hidden))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,13 +36,13 @@ class Stepper:
             problem.fixed_loss,
             optimizer.structure,
             problem.model.placement.device,
-            *[(c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
+            *[(c.label, c.values.shape, c.ndim, c.dtype, type(c.values)) for c in data.columns],
         )
         if problem.fixed_loss is None:
             # A user's function is recorded each time, and known by its graph.
             task = problem.task(data)
             graph, changed = self._varying.lift(task.graph)
-            task, numbers = replace(task, graph=graph), numbers | changed
+            task.graph, numbers = graph, numbers | changed
             key = key, tuple(graph.items()), tuple(task.stores.values())
         bound = self._bound.get(key)
         if bound is None or not bound[0].is_current():
