@@ -10,6 +10,7 @@ from pathlib import Path
 from mlpcore.bench.checks import TOLERANCES
 from mlpcore.bench.contenders import GPU_PEERS, PEERS
 from mlpcore.bench.hardware import Hardware, find
+from mlpcore.bench.objectives import workloads as objectives
 from mlpcore.bench.workloads import ACTIVATIONS, MODES, NORMS, STANDARD, Case, Workload, plan
 
 
@@ -34,7 +35,7 @@ class Effort:
 
 
 QUICK = Effort(("inference", "training"), 3, 0.04, 5e9)
-FULL = Effort((*MODES, "startup"), 9, 0.2, 1.6e11)
+FULL = Effort((*MODES, objectives.MODE, "startup"), 9, 0.2, 1.6e11)
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -79,6 +80,12 @@ def settings(options: Namespace) -> Settings:
 
     timed = [mode for mode in modes if mode in MODES]
     cases = plan(workloads, timed, effort.epoch_operations, device.is_gpu)
+    if objectives.MODE in modes and not device.is_gpu:
+        # With --full, a choice of workloads leaves them out.
+        if options.mode or not (options.workloads or options.widths):
+            cases += objectives.plan()
+    elif objectives.MODE in modes and options.mode:
+        raise ValueError(f"--mode {objectives.MODE} is timed on the CPU only")
     startup_cases = []
     if options.startup or "startup" in modes:
         first_calls = [mode for mode in QUICK.modes if mode in timed] or QUICK.modes

@@ -15,6 +15,7 @@ TITLES = {
     "inference": "Inference: time per call",
     "training": "Training: time per Adam step, over whole epochs",
     "steps": "Single steps: time per step and one-row call",
+    "objectives": "Objectives: time per physics-informed step, or per update of an agent",
 }
 
 

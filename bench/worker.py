@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,10 @@ from mlpcore.bench.checks import WrongAnswer, check
 from mlpcore.bench.contenders import Contender
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job, Unsupported
+from mlpcore.bench.objectives.checks import check_first_step
+from mlpcore.bench.objectives.problem import ObjectiveProblem
+from mlpcore.bench.objectives.workloads import MODE as OBJECTIVES
+from mlpcore.bench.objectives.workloads import ObjectiveCase
 from mlpcore.bench.problem import Problem
 from mlpcore.bench.workloads import Case, Workload
 
@@ -33,6 +38,8 @@ class Worker:
     def prepare(self, case: dict[str, Any], sample_seconds: float) -> float | None:
         """Build, check and calibrate. Return the time to the first answer; None if unsupported."""
         workload = Workload(**case.pop("workload"))
+        if case["mode"] == OBJECTIVES and not self.contender.is_limit:
+            return self._prepare_objective(ObjectiveCase(workload, **case), sample_seconds)
         problem = Problem(Case(workload, **case))
         if not self.contender.is_limit:
             problem.draw()
@@ -47,6 +54,24 @@ class Worker:
         if not self.contender.is_limit:
             check(problem, self.job, output, self.hardware.precision)
             timing.settle()  # The check's own BLAS threads would skew the calibration.
+        self.count = timing.calibrate(self.job.run, sample_seconds, self.stopwatch)
+        return first_call
+
+    def _prepare_objective(self, case: ObjectiveCase, sample_seconds: float) -> float | None:
+        """An epoch of one step is built for the check, and gives the time to the first answer."""
+        module = import_module(f"mlpcore.bench.objectives.{self.contender.module}")
+        one_step, options = ObjectiveProblem(replace(case, steps=1)), self.contender.options
+        start = time.perf_counter()
+        try:
+            self.job = module.prepare(one_step, self.hardware, **options)
+        except Unsupported:
+            return None
+        self.job.run(1)
+        first_call = time.perf_counter() - start
+        check_first_step(one_step, self.job.weights())
+        self.job = module.prepare(ObjectiveProblem(case), self.hardware, **options)
+        self.job.run(1)
+        timing.settle()
         self.count = timing.calibrate(self.job.run, sample_seconds, self.stopwatch)
         return first_call
 

@@ -7,6 +7,7 @@ own process.
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 
+from mlpcore.bench.objectives.workloads import MODE as OBJECTIVES
 from mlpcore.bench.workloads import MODES
 
 
@@ -16,7 +17,7 @@ class Contender:
     module: str
     packages: tuple[str, ...] = ()  # Import names; the first one's version is reported.
     options: dict[str, bool] = field(default_factory=dict)
-    modes: tuple[str, ...] = MODES
+    modes: tuple[str, ...] = (*MODES, OBJECTIVES)
     is_limit: bool = False
 
     @property
@@ -41,7 +42,7 @@ PEERS = {
     "jax": (Contender("jax", "jax_peer", ("jax",)),),
     "torch": (Contender("torch", "torch_peer", ("torch",)),),
     "torch.compile": (Contender("torch.compile", "torch_peer", ("torch",), {"compiled": True}),),
-    "sklearn": (Contender("sklearn", "sklearn_peer", ("sklearn",)),),
+    "sklearn": (Contender("sklearn", "sklearn_peer", ("sklearn",), modes=MODES),),
     "eager": (Contender("eager", "engine", ("numpy",), {"eager": True}),),
 }
 GPU_PEERS = ("jax", "torch", "torch.compile", "eager")

@@ -154,14 +154,23 @@ def _step(layers: Sequence[Layer], state: _State, x: Any, labels: Any) -> tuple[
 
     (loss, seen), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
     count = state.step + 1
-    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state.means, gradients)
-    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state.squares, gradients)
-    rate, unbias = LEARNING_RATE / (1 - 0.9**count), 1 / (1 - 0.999**count)
-    parameters = jax.tree.map(
-        lambda p, m, v: p - rate * m / (jnp.sqrt(v * unbias) + 1e-8),
-        state.parameters,
-        means,
-        squares,
+    parameters, means, squares = adam(
+        state.parameters, state.means, state.squares, gradients, count
     )
     statistics = jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new, state.statistics, seen)
     return _State(parameters, statistics, means, squares, count), loss
+
+
+def adam(
+    parameters: Tree, means: Tree, squares: Tree, gradients: Tree, count: Any
+) -> tuple[Tree, Tree, Tree]:
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
+    squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradients)
+    rate, unbias = LEARNING_RATE / (1 - 0.9**count), 1 / (1 - 0.999**count)
+    parameters = jax.tree.map(
+        lambda p, m, v: p - rate * m / (jnp.sqrt(v * unbias) + 1e-8),
+        parameters,
+        means,
+        squares,
+    )
+    return parameters, means, squares
