@@ -16,8 +16,8 @@ from mlpcore.bench.problem import LEARNING_RATE, Array, Weights
 from mlpcore.bench.reference import ACTIVATIONS
 
 SAMPLED_WEIGHTS = 6
-# Below this, float32 rounding or Adam's epsilon may decide the step.
-SMALLEST_GRADIENT = 1e-4
+# Below this, rounding may decide a gradient's sign.
+SMALLEST_GRADIENT = 1e-3
 
 
 def check_first_step(problem: ObjectiveProblem, after: Weights) -> None:
@@ -51,7 +51,7 @@ def _model(problem: ObjectiveProblem, weights: Weights) -> Any:
 
 
 def _differences(u: Callable[[Array], Array], p: Array) -> tuple[Array, Array, Array, Array]:
-    h = 1e-2
+    h = 1e-3
     here = u(p)
     left, right, earlier, later = (u(p + way) for way in ([-h, 0], [h, 0], [0, -h], [0, h]))
     return (

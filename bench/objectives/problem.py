@@ -18,9 +18,12 @@ class ObjectiveProblem:
         self.parameter = "nu" if case.is_physics else "log_alpha"
         self.weights: Weights = {self.parameter: np.array(0.1, np.float32)}
         """Keyed as a group's `state_dict`."""
+        # The solution must curve, or a wrong second derivative would pass the check.
+        gain = 3 if case.is_physics else 1
         for name, widths in case.networks.items():
             for i, (n_in, n_out) in enumerate(pairwise(widths)):
-                self.weights[f"{name}.{2 * i}.weight"] = self._uniform(n_out, n_in) * n_in**-0.5
+                scale = gain / n_in**0.5
+                self.weights[f"{name}.{2 * i}.weight"] = self._uniform(n_out, n_in) * scale
                 self.weights[f"{name}.{2 * i}.bias"] = self._uniform(n_out) * 0.1
 
     def _uniform(self, *shape: int) -> Array:
