@@ -1,7 +1,6 @@
 """Where a network runs, and how."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mlpcore.backends import dispatch, programs
 from mlpcore.backends.dispatch import CPU, Array, Place
@@ -31,7 +30,7 @@ class Placement:
         return replace(self, device=device, place=dispatch.resolve(device))
 
     @property
-    def compiled(self) -> Any:
+    def compiled(self) -> programs.Compiled:
         """What `programs.build` takes. Kernels for cards are generated only when asked for."""
         if self.compile == "auto":
             return True

@@ -23,6 +23,7 @@ from mlpcore.training.work import CALL_WORK, Work
 
 _RATE = "setting/lr"
 _MOST_STEPS = 1024
+_CARD_SPEED = 64  # roughly, as a multiple of the CPU's
 
 
 class DivergenceError(FloatingPointError):
@@ -61,7 +62,9 @@ def arrays_at(stores: Mapping[str, Store], place: Place) -> dict[str, Array]:
 class Trainer:
     """The step for one task, kind of optimizer and place. It holds no arrays."""
 
-    def __init__(self, task: Task, optimizer: Optimizer, place: Place, compiled: bool) -> None:
+    def __init__(
+        self, task: Task, optimizer: Optimizer, place: Place, compiled: programs.Compiled
+    ) -> None:
         self.update, self.place = build_update(task, optimizer), place
         self.kind = type(optimizer).__name__
         graph, in_place = self.update.graph, self.update.in_place
@@ -87,7 +90,8 @@ class Trainer:
         """Few enough for Ctrl-C to be heard soon."""
         if isinstance(self.program, programs.Interpreted):
             return 1  # it is heard at once, and the clock must know how many were taken
-        return min(_MOST_STEPS, CALL_WORK // self.work.time(batch))
+        work = CALL_WORK * (_CARD_SPEED if self.place.is_card else 1)
+        return min(_MOST_STEPS, work // self.work.time(batch))
 
     def buffers(self, batch: Mapping[Rows, int], capacity: int) -> dict[str, Array]:
         """The inputs and results that have an item for each step, and the flag of divergence."""

@@ -108,7 +108,9 @@ def test_small_calls_are_one_graph_on_the_callers_stream_and_never_wait(machine)
     assert machine.log == [("kernel", 0)] * 3, "another stream must not share those buffers"
 
 
-def test_the_host_hears_from_the_card_once_for_a_run_of_steps(machine):
+def test_the_host_hears_from_the_card_once_for_a_run_of_steps(machine, monkeypatch):
+    monkeypatch.setattr("mlpcore.training.trainer.CALL_WORK", 20_000)  # a few steps of a CPU
+
     def log_of_fit(batch_size):
         net = mlpcore.MLP([8, 2], device="cuda", compile=True, seed=0)
         machine.log.clear()
