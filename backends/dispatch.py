@@ -182,6 +182,12 @@ def card_of(x: Array) -> str | None:
     return f"cuda:{index}" if kind in _DLPACK_CUDA else None
 
 
+def beside(x: Any) -> AbstractContextManager[Any]:
+    """With the card that holds `x` current, if there is one."""
+    name = card_of(x)
+    return _on_card(int(name.partition(":")[2])) if name else nullcontext()
+
+
 def is_foreign(x: object) -> bool:
     """Whether `x` is an array of a library other than NumPy."""
     return not isinstance(x, np.ndarray | np.generic) and bool(compat.is_array_api_obj(x))

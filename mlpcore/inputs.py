@@ -23,11 +23,13 @@ def real_array(x: Any, name: str) -> Array:
     if hasattr(type(x), "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if dispatch.is_foreign(x):
-        xp = dispatch.place_of(x).xp
+        place = dispatch.place_of(x)
         if "complex" in str(x.dtype):
             raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
-        # NumPy has no bfloat16.
-        return xp.astype(x, xp.float32) if "float16" in str(x.dtype) else x
+        if "float16" not in str(x.dtype):
+            return x
+        with place.current():  # NumPy has no bfloat16
+            return place.xp.astype(x, place.xp.float32)
     if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
         raise ValueError(f"{name} has masked values: fill them with {name}.filled(value)")
     # Asked of the type, since a pandas frame shows its columns as attributes.

@@ -86,6 +86,18 @@ def test_the_second_card_works_while_the_first_is_current(machine, compile):
         np.testing.assert_allclose(y.get(), twin(X), 1e-4, 1e-5)
 
 
+def test_data_on_the_second_card_is_checked_there(machine):
+    def trained(put):
+        net, x, labels = MLP([4, 3], seed=0), put(X), put(LABELS)
+        sgd, weights = mlpcore.SGD(0.1), put(1 + LABELS)
+        net.fit(x, labels, sample_weight=weights, validation=0.2, optimizer=sgd, **FIT)
+        net.step(put(X.astype(np.float16)), labels, loss="cross_entropy", optimizer=sgd)
+        net.step({"x": x}, objective=lambda xp, f, data: xp.mean(f(data["x"])), optimizer=sgd)
+        return net
+
+    assert_same_weights(trained(dispatch.card(1).put), trained(np.asarray))
+
+
 def test_auto_starts_cuda_only_for_large_jobs(machine, monkeypatch):
     assert (GPU_CALL_WORK, GPU_STEP_WORK) == (2**34, 2**31), "docs/gpu.md states these"
     monkeypatch.setattr(inference, "GPU_CALL_WORK", 20 * 4 * 3)

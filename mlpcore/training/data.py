@@ -114,7 +114,11 @@ class Dataset:
         entries = {name: _entry(name, value, dtype) for name, value in data.items()}
         dataset = cls(entries, dtype)
         for each in dataset.columns:
-            each.require_finite()
+            if type(each.values) is np.ndarray:
+                each.require_finite()
+                continue
+            with dispatch.beside(each.values):
+                each.require_finite()
         return dataset
 
     def placeholders(self) -> dict[str, Any]:
@@ -167,7 +171,8 @@ class Dataset:
         arrays = {n: place.put(np.full((1, 1), v, self.dtype)) for n, v in self.numbers.items()}
         for each in self.columns:
             picked = self.subsets[each.axis][rows] if each.axis in self.subsets else rows
-            arrays[each.name] = converted(each.values[picked], place, each.dtype)
+            with dispatch.beside(each.values):
+                arrays[each.name] = converted(each.values[picked], place, each.dtype)
         return arrays
 
     def fingerprint(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpcore.backends.dispatch import Place
+from mlpcore.backends.dispatch import Place, beside
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
 from mlpcore.training.checkpoint import Checkpoint, RunState
@@ -69,7 +69,8 @@ class Fit:
         if self.problem.supervised and len(data.columns) > 2:
             weights = data.columns[2]
             rows = data.subsets.get(weights.axis, slice(None))
-            largest = float(weights.values[rows].max())
+            with beside(weights.values):
+                largest = float(weights.values[rows].max())
             if not largest:
                 raise ValueError(f"every {what} has weight 0")
             if largest < float(np.finfo(weights.dtype).tiny):  # a step reads it as 0

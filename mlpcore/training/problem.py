@@ -6,8 +6,10 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from mlpcore.backends.cpu import host
-from mlpcore.backends.dispatch import Place
+from mlpcore.backends.dispatch import Place, beside
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.optimizers import Optimizer
@@ -49,7 +51,10 @@ class Problem:
         self, x: Any, y: Any = None, sample_weight: Any = None, rows: Any = None
     ) -> Dataset:
         if self.supervised:
-            return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
+            if type(x) is np.ndarray:
+                return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
+            with beside(x):  # the data is checked where it is
+                return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
         if y is not None or sample_weight is not None or self.class_weight is not None:
             raise TypeError("with objective=, targets and weights go in the dict of data")
         data = Dataset.of(x, self.model.dtype)
