@@ -60,7 +60,8 @@ class _Run:
         return self.xp.arange(length, dtype=getattr(self.xp, dtype), device=self.device)
 
     def within(self, index: Array, length: int) -> Array:
-        return self.xp.clip(index[:, 0], 0, length - 1)
+        # On CuPy, `clip` would wait for the card.
+        return self.xp.minimum(self.xp.maximum(index[:, 0], 0), length - 1)
 
 
 def _constant(run: _Run, node: Node) -> Array:
