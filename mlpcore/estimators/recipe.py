@@ -22,6 +22,10 @@ _MOST_RAMPS = 640
 _FOLDS, _MOST_HELD_OUT = 8, 20_000
 # With fewer rows, holding some out costs more than it tells.
 _LEAST_ROWS_TO_SPLIT = 80
+_PEAK_RATE = 1.5e-2
+# Small tables need more epochs to make up the steps, and huge ones get fewer.
+_EPOCHS, _LEAST_STEPS, _MOST_ROWS_SEEN = 40, 700, 4_000_000
+# How often in a run each member is scored on its held-out rows.
 _CHECKS = 20
 
 
@@ -38,7 +42,7 @@ def build(
     preparation: Preparation, task: Task, rows: int, seeds: list[int], device: str
 ) -> Ensemble:
     encoder = Encoder(preparation, rich=True)
-    width = 64 if rows < 2_000 else 128 if rows < 10_000 else 128
+    width = 64 if rows < 2_000 else 80 if rows < 10_000 else 128
     layers: list[Layer] = [encoder]
     for n_in in (encoder.n_out, width, width):
         layers += [Linear(n_in, width), Activation("silu"), Dropout(0.1)]
@@ -48,7 +52,7 @@ def build(
 
 
 def _optimizer(lr: float | _Annealing) -> Muon:
-    return Muon(lr, betas=(0.9, 0.95), weight_decay=0.02)
+    return Muon(lr, betas=(0.9, 0.95), weight_decay=0.1)
 
 
 @dataclass
@@ -60,7 +64,7 @@ class _Annealing:
     began: float | None = None
 
     def __post_init__(self) -> None:
-        self.cosine = Cosine(5e-3, self.steps, self.steps // 20)
+        self.cosine = Cosine(_PEAK_RATE, self.steps, self.steps // 20)
 
     def time_spent(self) -> float:
         return 0 if self.began is None else (time.monotonic() - self.began) / self.seconds
@@ -92,10 +96,10 @@ def train(
     best = [Best(net, own, task.error) for net, own in zip(ensemble, judged, strict=True) if own]
 
     count = len(rows[0])
-    batch_size = min(max(count // 8, 32), 512 if count <= 200_000 else 2048)
+    batch_size = min(max(count // 8, 32), 512 if count < 10_000 else 1024)
     batches = -(-count // batch_size)
-    epochs = max(30, 400 // max(batches, 3))
-    epochs = max(2, min(epochs, 4_000_000 // count))
+    epochs = max(_EPOCHS, _LEAST_STEPS // max(batches, 3))
+    epochs = max(1, min(epochs, _MOST_ROWS_SEEN // count))
     turns = -(-len(ensemble) // budget.threads)
     schedules = [_Annealing(epochs * batches, budget.seconds / turns) for _ in ensemble]
     every = max(1, epochs // _CHECKS)
