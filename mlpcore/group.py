@@ -41,15 +41,14 @@ class Group(Trainable):
         stores = {f"{name}.": network._store for name, network in networks.items()}
         stores[""] = Store(free, (), placement.home)
         self._networks = networks
+        vars(self).update(networks)
         self._model = Model(stores, dtype, placement, Clock(models[0].clock.seed if models else 0))
         self._chosen_seed = next((network._chosen_seed for network in networks.values()), None)
 
     def __getattr__(self, name: str) -> Any:
-        """A network; or a parameter's value, which inside an objective is recorded."""
+        """A parameter's value, which inside an objective is recorded."""
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in self._networks:
-            return self._networks[name]
         store = self._model.stores[""]
         if name in store.shapes:
             if recording.is_open():
@@ -63,7 +62,7 @@ class Group(Trainable):
             raise AttributeError(str(error)) from None
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._networks, *self._model.stores[""].shapes]
+        return [*super().__dir__(), *self._model.stores[""].shapes]
 
     def __copy__(self) -> Group:
         return self.copy()

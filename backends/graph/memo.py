@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+K = TypeVar("K", bound="Keyed")
+T = TypeVar("T")
 
 _MOST_BYTES = 1 << 23
 _BYTES_OF_RESULT = 1 << 10
@@ -37,7 +39,7 @@ def remembered(function: F) -> F:
     @functools.wraps(function)
     def recall(*args: Any, **options: Any) -> Any:
         try:
-            key = _keys(args, function), _keys(options.items(), dict) if options else None
+            key = _keys((*args, *options.values()), (function, *options))
         except _NoKeyError:
             key = None
         if key is None:  # out here, so that its own errors come alone
@@ -48,6 +50,27 @@ def remembered(function: F) -> F:
         return result
 
     return cast(F, recall)
+
+
+def remembered_operator(function: Callable[[K, Any], T]) -> Callable[[K, Any], T]:
+    """As `remembered`, and quicker for the commonest operations: x * y and x * 2."""
+    general = remembered(function)
+
+    def recall(x: K, y: Any) -> T:
+        kind = type(y)
+        if kind is type(x):
+            key: tuple[object, ...] = function, x.memo_key, y.memo_key
+        elif (kind is float or kind is int) and y:
+            key = function, x.memo_key, kind, y
+        else:
+            return general(x, y)
+        result: T | None = _results.get(key)
+        if result is None:
+            charge(_BYTES_OF_RESULT)
+            result = _results[key] = function(x, y)
+        return result
+
+    return recall
 
 
 def charge(size: int) -> None:
@@ -62,11 +85,10 @@ def charge(size: int) -> None:
 def _keys(values: Iterable[Any], label: object) -> Hashable:
     keys = [label]
     for value in values:
-        kind = type(value)
-        if kind in _OWN_KEYS:
-            keys.append(value)
-        elif isinstance(value, Keyed):
+        if isinstance(value, Keyed):
             keys.append(value.memo_key)
+        elif (kind := type(value)) in _OWN_KEYS:
+            keys.append(value)
         elif kind is float or kind is bool:
             keys.append((kind, value or repr(value)))
         elif kind is tuple or kind is list:

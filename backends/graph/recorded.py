@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.memo import Keyed, charge, remembered
+from mlpcore.backends.graph.memo import Keyed, charge, remembered, remembered_operator
 from mlpcore.backends.graph.nodes import Axis, Node, Rows, Shape
 
 
@@ -23,11 +23,15 @@ class UnknownOperationError(RecordingError, AttributeError):
 
 
 def _operator(op: str, swap: bool = False) -> Callable[[Recorded, Any], Recorded]:
-    return lambda self, other: apply(op, other, self) if swap else apply(op, self, other)
+    @remembered_operator
+    def method(self: Recorded, other: Any) -> Recorded:
+        return apply(op, other, self) if swap else apply(op, self, other)
+
+    return method
 
 
 def _function(name: str, swap: bool = False) -> Callable[[Recorded, Any], Any]:
-    @remembered
+    @remembered_operator
     def method(self: Recorded, other: Any) -> Any:
         function = getattr(self.__array_namespace__(), name)
         return function(other, self) if swap else function(self, other)
@@ -51,8 +55,10 @@ class Recorded(Keyed):
 
     @property
     def shape(self) -> tuple[Axis, ...]:
+        if self.ndim == 2:
+            return self.node.shape
         rows, width = self.node.shape
-        return ((), (width if rows == 1 else rows,), (rows, width))[self.ndim]
+        return (width if rows == 1 else rows,) if self.ndim else ()
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -19,6 +19,12 @@ def test_arguments_that_python_calls_equal_are_told_apart():
         assert described(a=each) == repr(((), {"a": each}))
 
 
+def test_so_are_the_operands_of_an_operator():
+    described = memo.remembered_operator(lambda x, y: repr((x, y)))
+    for y in [1, 1.0, True, 0, 0.0, -0.0, -1, -2, X, X[:, 0], X[:, :1]] * 2:
+        assert described(X, y) == repr((X, y))
+
+
 def test_a_repeated_operation_is_not_recorded_again():
     xp = memo.RememberingNamespace(namespace)
     memo.charge(1 << 30)  # forget now, and so not in between
