@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from mlpcore.randomness import generator
 from mlpcore.side_by_side import SideBySide
 from mlpcore.training.history import History
 from mlpcore.training.progress import ProgressBar
+from mlpcore.training.trainer import DivergenceError
 
 # Options of `fit` that may be a list with an item for each member.
 _PER_MEMBER = ("batches", "optimizer", "rows", "validation", "callback", "stop")
@@ -50,7 +52,8 @@ class Ensemble(Sequence[Sequential]):
         return len(self._members)
 
     def __getitem__(self, position: Any) -> Any:
-        return self._members[position]
+        found = self._members[position]
+        return Ensemble(found) if isinstance(found, list) else found
 
     def __iter__(self) -> Iterator[Sequential]:
         return iter(self._members)
@@ -81,9 +84,8 @@ class Ensemble(Sequence[Sequential]):
         """Each member's output, along a new first axis."""
         joined = self._each(x)
         xp = dispatch.place_of(joined).xp
-        return xp.moveaxis(
-            xp.reshape(joined, (*joined.shape[:-1], len(self), self[0].n_out)), -2, 0
-        )
+        apart = xp.reshape(joined, (*joined.shape[:-1], len(self), self[0].n_out))
+        return xp.moveaxis(apart, -2, 0)
 
     def spread(self, x: Any) -> Array:
         """The standard deviation of the members' outputs."""
@@ -112,23 +114,24 @@ class Ensemble(Sequence[Sequential]):
         threads = thread_count() if threads is None else whole_number("threads", threads)
         workers = min(threads, len(self)) if self.device == "cpu" else 1
         own_options = [self._options_of(position, options, x) for position in range(len(self))]
-        bar, ended = ProgressBar(progress, len(self), unit="member"), threading.Event()
-        finished = History()
+        ended = threading.Event()
 
-        def train(member: Sequential, own: dict[str, Any]) -> History:
-            stop: Callable[[], bool] = own.pop("stop", None) or bool
-            source = own.pop("batches", x)
-            return member.fit(
-                source, y, **own, progress=False, stop=lambda: ended.is_set() or stop()
-            )
+        def train(position: int) -> History:
+            own = own_options[position]
+            source, stop = own.pop("batches", x), own.pop("stop", None)
+            own["stop"] = lambda: ended.is_set() or (stop is not None and stop())
+            try:
+                return self._members[position].fit(source, y, **own, progress=False)
+            except Exception as error:
+                error.add_note(f"This was member {position} of the ensemble.")
+                raise
 
+        bar = ProgressBar(progress, len(self), unit="member")
         # A member to a core: its weights stay in that core's cache, and no step waits for another.
         with threads_limited(threads if workers == 1 else 1), ThreadPoolExecutor(workers) as pool:
             try:
-                runs = [pool.submit(train, *pair) for pair in zip(self, own_options, strict=True)]
-                for run in as_completed(runs):
-                    finished.loss += run.result().loss[-1:] or [np.nan]
-                    bar.update(finished)
+                runs = [pool.submit(train, position) for position in range(len(self))]
+                _await(runs, bar)
             finally:
                 ended.set()
                 pool.shutdown(cancel_futures=True)
@@ -138,14 +141,14 @@ class Ensemble(Sequence[Sequential]):
     def _options_of(self, position: int, options: dict[str, Any], x: Any) -> dict[str, Any]:
         own = dict(options)
         for name in _PER_MEMBER:
-            if isinstance(items := options.get(name), list):
+            items = options.get(name)
+            if isinstance(items, list) and not (name == "rows" and _are_positions(items)):
                 if len(items) != len(self):
                     raise ValueError(f"{name} lists {len(items)} items for {len(self)} members")
                 own[name] = items[position]
         if isinstance(own.get("rows"), str):
             choose("way to draw rows", own["rows"], {"bootstrap": None})
-            rng = generator(self._members[position]._model.clock.seed, "bootstrap")
-            own["rows"] = rng.integers(len(x), size=len(x))
+            own["rows"] = _bootstrap(self._members[position], x)
         if own.get("checkpoint") is not None:
             path = Path(own["checkpoint"])
             own["checkpoint"] = path.with_stem(f"{path.stem}.{position}")
@@ -162,6 +165,30 @@ class Ensemble(Sequence[Sequential]):
             whole.header["members"].append(own.header)
             whole.tensors |= {f"{position}|{name}": array for name, array in own.tensors.items()}
         return whole
+
+
+def _await(runs: list[Future[History]], bar: ProgressBar) -> None:
+    """Any error ends the wait, except divergence: one wild learning rate spoils no other member."""
+    finished, pending = History(), set(runs)
+    while pending:
+        # Not every system wakes a waiting thread for Ctrl-C.
+        done, pending = wait(pending, timeout=0.1)
+        for run in done:
+            diverged = isinstance(run.exception(), DivergenceError)
+            losses = [] if diverged else run.result().loss
+            finished.loss.append(losses[-1] if losses else math.nan)
+        bar.update(finished)
+
+
+def _are_positions(rows: list[Any]) -> bool:
+    return all(isinstance(row, int | np.integer | np.bool_) for row in rows)
+
+
+def _bootstrap(member: Sequential, x: Any) -> Array:
+    if not hasattr(x, "shape"):
+        raise TypeError('rows="bootstrap" needs x as an array: give each member its positions')
+    count = math.prod(x.shape[:-1])
+    return generator(member._model.clock.seed, "bootstrap").integers(count, size=count)
 
 
 def member_contents(whole: Contents) -> list[Contents]:

@@ -21,10 +21,11 @@ class _Members(Layer):
         self.keys = list(members[0]._store.shapes)
 
     def init(self, rng: np.random.Generator | None = None) -> Mapping[str, Any]:
+        states = [member.state_dict() for member in self.members]
         return {
-            f"w{position}_{index}": value
-            for position, member in enumerate(self.members)
-            for index, value in enumerate(member.state_dict().values())
+            f"w{position}_{index}": state[key]
+            for position, state in enumerate(states)
+            for index, key in enumerate(self.keys)
         }
 
     def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:

@@ -16,10 +16,10 @@ def threads_limited(count: int) -> Iterator[None]:
     """While this lasts, no call in the process uses more than `count` threads."""
     with _lock:
         _limits.append(count)
-        runtime().set_threads(min(_limits))
+        runtime().set_threads(min([thread_count(), *_limits]))
     try:
         yield
     finally:
         with _lock:
             _limits.remove(count)
-            runtime().set_threads(min(_limits, default=thread_count()))
+            runtime().set_threads(min([thread_count(), *_limits]))

@@ -14,28 +14,32 @@ from sklearn.utils import check_random_state
 
 import mlpcore
 from mlpcore.backends.cpu.host import thread_count
-from mlpcore.backends.cpu.sharing import threads_limited
 from mlpcore.container import PathLike
 from mlpcore.estimators import plain, recipe
-from mlpcore.estimators.examples import Examples, Rows
+from mlpcore.estimators.examples import Examples, Rows, validation_rows
+from mlpcore.estimators.features import Treatment
+from mlpcore.estimators.fitted import Fitted
 from mlpcore.estimators.plain_attributes import PlainAttributes
 from mlpcore.estimators.preparation import Preparation
+from mlpcore.estimators.solver import Solver
 from mlpcore.estimators.tables import Table, read_table
-from mlpcore.estimators.tasks import Matrix, Task, read_targets
-from mlpcore.inputs import host_array
+from mlpcore.estimators.targets import read_targets, read_weights
+from mlpcore.estimators.tasks import Matrix, Task
 from mlpcore.names import positive_number, whole_number
 
-_PIECE_VALUES = 1 << 21
+# A stream is likely to be longer than its first piece.
+_LEAST_ROWS_OF_A_STREAM = 10_000
 
 
 @dataclass
-class Fitted:
-    preparation: Preparation
-    task: Task
-    model: Any
-    """An ensemble from the recipe, or one plain network."""
-    record: plain.Record | None
-    """For a plain network only."""
+class Given:
+    """The rows of one call of `fit` or `partial_fit`."""
+
+    table: Table
+    y: Matrix
+    weights: Matrix | None
+    incremental: bool = False
+    classes: Any = None
 
 
 @dataclass(eq=False, repr=False)
@@ -68,16 +72,28 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     max_time: float | None = None
 
-    def _learn_task(self, y: Matrix, is_plain: bool, classes: Any) -> Task:
+    def _learn_task(self, given: Given, is_plain: bool) -> Task:
         raise NotImplementedError
 
-    def _class_weights(self, y: Matrix) -> Matrix | None:
-        return None
+    def _weights(self, task: Task, encoded: Matrix, given: Given) -> Matrix | None:
+        return given.weights
 
     def _plain_settings(self) -> plain.Settings | None:
-        given = {each.name: getattr(self, each.name) for each in fields(plain.Settings)}
-        named = {name: v for name, v in given.items() if not (isinstance(v, str) and v == "auto")}
+        values = {each.name: getattr(self, each.name) for each in fields(plain.Settings)}
+        named = {name: value for name, value in values.items() if not _is_auto(value)}
         return plain.Settings(**named) if named else None
+
+    def _design(self, settings: plain.Settings | None) -> dict[str, Any]:
+        """The parameters that further training cannot change."""
+        if settings is None:
+            count = self.n_members
+            return {"n_members": count if _is_auto(count) else whole_number("n_members", count)}
+        if not _is_auto(self.n_members):
+            raise ValueError(
+                "n_members is for the default recipe, but naming one of scikit-learn's "
+                "parameters asks for a single plain network"
+            )
+        return {name: getattr(settings, name) for name in ("hidden_layer_sizes", "activation")}
 
     def fit(
         self,
@@ -90,118 +106,101 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         sample_weight_val: Any = None,
     ) -> Self:
         """Learn from a table. With `X_val` and `y_val`, those rows decide the best epoch."""
-        validation = None if X_val is None and y_val is None else (X_val, y_val, sample_weight_val)
-        return self._train(X, y, sample_weight, validation, incremental=False)
+        validation = X_val, y_val, sample_weight_val
+        if X_val is not None and y_val is not None:
+            return self._train((X, y, sample_weight), validation)
+        if any(part is not None for part in validation):
+            raise ValueError("X_val and y_val go together, and sample_weight_val needs both")
+        return self._train((X, y, sample_weight))
 
     def _train(
-        self, x: Any, y: Any, weights: Any, validation: Any, incremental: bool, classes: Any = None
+        self, data: Any, validation: Any = None, incremental: bool = False, classes: Any = None
     ) -> Self:
-        began, settings, name = time.monotonic(), self._plain_settings(), type(self).__name__
         seconds = math.inf if self.max_time is None else positive_number("max_time", self.max_time)
+        deadline, threads = time.monotonic() + seconds, self._threads()
+        settings = self._plain_settings()
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        fitted = getattr(self, "_fitted", None) if incremental or self.warm_start else None
-        if fitted is not None and (settings is None) != (fitted.record is None):
-            raise ValueError("training cannot go on from the recipe to a plain network, or back")
-        table = read_table(x) if fitted is None else fitted.preparation.read(x, name)
-        y = read_targets(y, table.rows, name)
-        weights = self._weights(weights, y)
-        fitted = fitted or self._start(table, y, settings, classes, rng, incremental)
-        examples = Examples(table, fitted.preparation, fitted.task.encode(y), weights, "float32")
-        held_out = validation and self._validation(fitted, *validation)
-        threads, seconds = self._threads(), max(1e-3, seconds - (time.monotonic() - began))
-        if settings is not None and fitted.record is not None:
-            solver = plain.Solver(
-                fitted.model, settings, fitted.task, fitted.record, bool(self.verbose)
-            )
-            with threads_limited(threads):
-                solver.run(
-                    examples,
-                    held_out,
-                    rng,
-                    seconds,
-                    None if self.verbose is None else False,
-                    incremental,
-                )
+
+        fitted = self._to_continue(settings) if incremental or self.warm_start else None
+        given = Given(*self._read(fitted, *data), incremental, classes)
+        fitted = fitted or self._start(given, settings, rng)
+        examples = Examples(given.table, fitted.preparation, *self._encoded(fitted, given))
+        held_out = None
+        if validation is not None:
+            own = Given(*self._read(fitted, *validation))
+            held_out = validation_rows(own.table, fitted.preparation, *self._encoded(fitted, own))
+
+        progress = None if self.verbose is None else bool(self.verbose)
+        budget = recipe.Budget(threads, max(1e-3, deadline - time.monotonic()), progress)
+        if settings is None:
+            _run_recipe(fitted, examples, held_out, budget, rng, incremental)
         else:
-            budget = recipe.Budget(
-                threads, seconds, None if self.verbose is None else bool(self.verbose)
-            )
-            if incremental:
-                histories = recipe.train_once(fitted.model, examples, fitted.task, budget)
-            else:
-                histories = recipe.train(fitted.model, examples, fitted.task, held_out, budget, rng)
-            self._epochs = max(len(history.loss) for history in histories)
+            solver = Solver(fitted.model, settings, fitted.task, fitted.plain_record, budget)
+            fitted.epochs = solver.run(examples, held_out, rng, incremental)
         self._fitted = fitted
         return self
 
-    def _start(
-        self,
-        table: Table,
-        y: Matrix,
-        settings: plain.Settings | None,
-        classes: Any,
-        rng: np.random.Generator,
-        incremental: bool,
-    ) -> Fitted:
-        is_plain = settings is not None
-        task = self._learn_task(y, is_plain, classes)
-        knots = 0 if is_plain else recipe.knots_for(table.width)
-        preparation = Preparation.learn(table, scaled=not is_plain, knots=knots)
-        if settings is not None:
-            network = plain.build(
-                settings, preparation, task, int(rng.integers(2**62)), self.device
+    def _to_continue(self, settings: plain.Settings | None) -> Fitted | None:
+        if not self.__sklearn_is_fitted__():
+            return None
+        if (design := self._design(settings)) != self._fitted.design:
+            raise ValueError(
+                f"training cannot go on with {design}, since it began with {self._fitted.design}: "
+                "call fit with warm_start=False to begin again"
             )
-            return Fitted(preparation, task, network, plain.Record(settings.learning_rate_init))
-        # A stream is likely to be longer than its first piece.
-        rows = max(table.rows, 10_000) if incremental else table.rows
-        count = recipe.members_for(rows) if self.n_members == "auto" else self.n_members
+        return self._fitted
+
+    def _read(
+        self, fitted: Fitted | None, x: Any, y: Any, weights: Any
+    ) -> tuple[Table, Matrix, Matrix | None]:
+        owner = type(self).__name__
+        table = read_table(x) if fitted is None else fitted.preparation.read(x, owner)
+        return table, read_targets(y, table.rows, owner), read_weights(weights, table.rows)
+
+    def _start(
+        self, given: Given, settings: plain.Settings | None, rng: np.random.Generator
+    ) -> Fitted:
+        table, is_plain, design = given.table, settings is not None, self._design(settings)
+        task = self._learn_task(given, is_plain)
+        knots = 0 if is_plain else recipe.knots_for(table.width)
+        complete = not (given.incremental or self.warm_start)
+        preparation = Preparation.learn(table, Treatment(not is_plain, knots, complete))
+        if settings is not None:
+            seed, rate = int(rng.integers(2**62)), settings.learning_rate_init
+            network = plain.build(settings, preparation, task, seed, self.device)
+            return Fitted(preparation, task, network, design, plain.Record(rate, rate))
+        rows = max(table.rows, _LEAST_ROWS_OF_A_STREAM) if given.incremental else table.rows
+        count = recipe.members_for(rows) if _is_auto(self.n_members) else self.n_members
         seeds = rng.integers(2**62, size=whole_number("n_members", count, 1, 1024)).tolist()
         ensemble = recipe.build(preparation, task, rows, seeds, self.device)
-        return Fitted(preparation, task, ensemble, None)
+        return Fitted(preparation, task, ensemble, design)
 
-    def _weights(self, sample_weight: Any, y: Matrix) -> Matrix | None:
-        weights = self._class_weights(y)
-        if sample_weight is not None:
-            given = host_array(sample_weight, "sample_weight").astype(float)
-            if given.shape not in ((), (len(y),)) or not np.all((given >= 0) & (given < math.inf)):
-                raise ValueError(f"sample_weight must be {len(y)} finite numbers, none negative")
-            weights = given * (np.ones(len(y)) if weights is None else weights)
-        if weights is not None and not weights.any():
-            raise ValueError("every row's weight is zero: at least one must be non-zero")
-        return weights
-
-    def _validation(self, fitted: Fitted, x: Any, y: Any, weights: Any) -> Rows:
-        if x is None or y is None:
-            raise ValueError("X_val and y_val go together")
-        table = fitted.preparation.read(x, type(self).__name__)
-        y = read_targets(y, table.rows, type(self).__name__)
-        matrix = fitted.preparation.transform(table, "float32")
-        return Rows(matrix, fitted.task.encode(y), self._weights(weights, y))
+    def _encoded(self, fitted: Fitted, given: Given) -> tuple[Matrix, Matrix | None]:
+        """The targets as the networks learn them, and the weight of each row."""
+        encoded = fitted.task.encode(given.y)
+        weights = self._weights(fitted.task, encoded, given)
+        if weights is not None:
+            encoded[weights == 0] = 0  # they may lie far outside float32
+            if fitted.record is None:  # in a plain network their size counts against `alpha`
+                weights = weights / weights.max()
+        return encoded.astype(np.float32, copy=False), weights
 
     def _threads(self) -> int:
-        available = thread_count()
         if self.n_jobs is None:
-            return available
-        jobs = whole_number("n_jobs", self.n_jobs, -1024)
-        return whole_number("n_jobs", jobs) if jobs >= 0 else max(1, available + 1 + jobs)
+            return thread_count()
+        if (jobs := whole_number("n_jobs", self.n_jobs, -1024)) == 0:
+            raise ValueError("n_jobs must be a number of cores, or -1 for all, not 0")
+        return jobs if jobs > 0 else max(1, thread_count() + 1 + jobs)
 
     @property
     def _state(self) -> Fitted:
-        if "_fitted" not in self.__dict__:
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
 
     def _outputs(self, x: Any) -> Matrix:
         fitted = self._state
-        preparation = fitted.preparation
-        table = preparation.read(x, type(self).__name__)
-        size = max(1, _PIECE_VALUES // preparation.width)
-        if table.rows <= size or table.matrix is None:
-            return np.asarray(fitted.model(preparation.transform(table, "float32")))
-        pieces = (slice(start, start + size) for start in range(0, table.rows, size))
-        return np.concatenate(
-            [fitted.model(preparation.transform(table, "float32", p)) for p in pieces]
-        )
+        return fitted.outputs(fitted.preparation.read(x, type(self).__name__))
 
     @property
     def n_features_in_(self) -> int:
@@ -220,8 +219,7 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_iter_(self) -> int:
-        record = self._state.record
-        return self._epochs if record is None else record.iterations
+        return self._state.epochs
 
     def save(self, path: PathLike, training_state: bool = True) -> None:
         """Write one file, with the column preparation, that `mlpcore.load` reads."""
@@ -237,3 +235,24 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.target_tags.multi_output = True
         return tags
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _run_recipe(
+    fitted: Fitted,
+    examples: Examples,
+    held_out: Rows | None,
+    budget: recipe.Budget,
+    rng: np.random.Generator,
+    incremental: bool,
+) -> None:
+    if incremental:
+        histories = recipe.train_once(fitted.model, examples, fitted.task, budget)
+    else:
+        for member in fitted.model:  # after a warm start, the schedule must begin again
+            member._model.clock.schedules.clear()
+        histories = recipe.train(fitted.model, examples, fitted.task, held_out, budget, rng)
+    fitted.epochs = max(len(history.loss) for history in histories)

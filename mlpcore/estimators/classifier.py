@@ -3,10 +3,11 @@ from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_sample_weight
 
-from mlpcore.estimators.base import Estimator
-from mlpcore.estimators.tasks import Classification, Matrix
+from mlpcore.estimators.base import Estimator, Given
+from mlpcore.estimators.class_weights import by_class
+from mlpcore.estimators.targets import read_targets, read_weights
+from mlpcore.estimators.tasks import Classification, Matrix, Task
 
 
 @dataclass(eq=False, repr=False)
@@ -19,13 +20,17 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     class_weight: Any = None
 
-    def _learn_task(self, y: Matrix, is_plain: bool, classes: Any) -> Classification:
-        return Classification.learn(y, classes)
+    def _learn_task(self, given: Given, is_plain: bool) -> Classification:
+        return Classification.learn(given.y, given.classes)
 
-    def _class_weights(self, y: Matrix) -> Matrix | None:
+    def _weights(self, task: Task, encoded: Matrix, given: Given) -> Matrix | None:
         if self.class_weight is None:
-            return None
-        return np.asarray(compute_sample_weight(self.class_weight, y))
+            return given.weights
+        if given.incremental and isinstance(self.class_weight, str):
+            raise ValueError("partial_fit cannot count the classes: give class_weight as a dict")
+        weights = np.ones(len(encoded)) if given.weights is None else given.weights
+        classes = cast(Classification, task).classes
+        return by_class(self.class_weight, classes, encoded.astype(int), weights)
 
     @property
     def _task(self) -> Classification:
@@ -45,25 +50,20 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows. The first call needs all `classes`, and fixes the columns."""
-        if not self.__sklearn_is_fitted__():
-            if classes is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
-        elif (
-            classes is not None
-            and len(self._task.classes) == 1
-            and set(classes) != set(self.classes_)
-        ):
-            raise ValueError(f"classes={classes} is not the same as before: {self.classes_}")
-        return self._train(X, y, sample_weight, None, incremental=True, classes=classes)
+        known = self._task.classes if self.__sklearn_is_fitted__() else []
+        if classes is None and not known:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if classes is not None and len(known) == 1 and set(classes) != set(known[0]):
+            raise ValueError(f"classes={classes} is not the same as before: {known[0]}")
+        return self._train((X, y, sample_weight), incremental=True, classes=classes)
 
     def predict(self, X: Any) -> Matrix:
         task = self._task
         codes = task.codes(self._outputs(X))
         if len(task.classes) == 1:
             return np.asarray(task.classes[0][codes[:, 0]])
-        return np.stack(
-            [classes[code] for classes, code in zip(task.classes, codes.T, strict=True)], 1
-        )
+        columns = zip(task.classes, codes.T, strict=True)
+        return np.stack([classes[code] for classes, code in columns], axis=1)
 
     def predict_proba(self, X: Any) -> Matrix | list[Matrix]:
         """A column for each class, or for each label; with several outputs, a list of such."""
@@ -76,6 +76,16 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         found = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return [np.log(head) for head in found] if isinstance(found, list) else np.log(found)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows with every output right. scikit-learn's refuses some kinds of label."""
+        predicted = self.predict(X)
+        rows = len(predicted)
+        found, truth = predicted.reshape(rows, -1), read_targets(y, rows, "score").reshape(rows, -1)
+        if truth.shape != found.shape:
+            raise ValueError(f"y has {truth.shape[1]} columns, not the {found.shape[1]} of fit")
+        right = (found == truth).all(axis=1)
+        return float(np.average(right, weights=read_weights(sample_weight, rows)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

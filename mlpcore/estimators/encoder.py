@@ -7,7 +7,8 @@ import numpy as np
 
 from mlpcore import Layer, formulas
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.estimators.preparation import ONE_HOT_LEVELS, Preparation
+from mlpcore.estimators.features import ONE_HOT_LEVELS
+from mlpcore.estimators.preparation import Preparation
 
 _VECTOR_SIZE = 8
 _CLIP = 3.0
@@ -49,8 +50,8 @@ class Encoder(Layer):
             weights["slopes"] = np.divide(1, gaps, out=np.zeros_like(gaps), where=gaps > 1e-6)
         if levels := [level + 1.0 for count in self.one_hot.values() for level in range(count)]:
             weights["levels"] = np.array(levels)
-        if self.embedded:
-            weights["vectors"] = rng.normal(0, 0.05, (sum(self.embedded.values()), _VECTOR_SIZE))
+        for column, count in self.embedded.items():
+            weights[f"vectors{column}"] = rng.normal(0, 0.05, (count, _VECTOR_SIZE))
         return weights
 
     def forward(self, xp: Namespace, weights: Mapping[str, Array], h: Array) -> Array:
@@ -66,8 +67,6 @@ class Encoder(Layer):
         if "levels" in weights:
             picked = [column for column, count in self.one_hot.items() for _ in range(count)]
             parts.append(xp.astype(h[:, picked] == weights["levels"], h.dtype))
-        first = 0
-        for column, count in self.embedded.items():
-            parts.append(formulas.embedding(xp, h[:, column] + first, weights["vectors"]))
-            first += count
+        for column in self.embedded:
+            parts.append(formulas.embedding(xp, h[:, column], weights[f"vectors{column}"]))
         return xp.concat(parts, axis=1) if parts else 0 * h[:, :1]

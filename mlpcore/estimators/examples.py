@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from mlpcore import Sequential
 from mlpcore.estimators.preparation import Preparation
-from mlpcore.estimators.tables import Table
+from mlpcore.estimators.tables import Table, read_table
 from mlpcore.estimators.tasks import Classification, Matrix, Task
 from mlpcore.training.splitting import interleaved
 
@@ -27,18 +26,24 @@ class Rows:
     weights: Matrix | None
 
 
+def validation_rows(
+    table: Table, preparation: Preparation, y: Matrix, weights: Matrix | None
+) -> Rows:
+    """The user's own. Of a sparse table too large to make dense, they are a sample."""
+    examples = Examples(table, preparation, y, weights)
+    rows = examples.usable
+    if examples.x is None:
+        rows = np.random.default_rng(0).permutation(rows)[: examples.most_held_out(len(rows))]
+    return examples.take(rows)
+
+
 class Examples:
     def __init__(
-        self, table: Table, preparation: Preparation, y: Matrix, weights: Matrix | None, dtype: str
+        self, table: Table, preparation: Preparation, y: Matrix, weights: Matrix | None
     ) -> None:
-        self.table, self.preparation, self.dtype = table, preparation, dtype
-        self.y, self.weights = y.astype(dtype, copy=False), weights
-        large = table.rows * table.width > _MOST_DENSE_VALUES
-        self.x = (
-            None
-            if large and scipy.sparse.issparse(table.matrix)
-            else preparation.transform(table, dtype)
-        )
+        self.table, self.preparation, self.y, self.weights = table, preparation, y, weights
+        stays_sparse = table.is_sparse and table.rows * table.width > _MOST_DENSE_VALUES
+        self.x = None if stays_sparse else preparation.transform(table)
         self.usable = np.arange(table.rows) if weights is None else np.flatnonzero(weights)
         """Rows of weight 0 count as absent."""
 
@@ -46,11 +51,10 @@ class Examples:
         return min(wanted, max(100, _MOST_DENSE_VALUES // 4 // self.preparation.width))
 
     def take(self, rows: Matrix | slice) -> Rows:
-        x = (
-            self.preparation.transform(self.table, self.dtype, rows)
-            if self.x is None
-            else self.x[rows]
-        )
+        if self.x is None:
+            x = self.preparation.transform(read_table(self.table.matrix[rows]))
+        else:
+            x = self.x[rows]
         return Rows(x, self.y[rows], None if self.weights is None else self.weights[rows])
 
     def shuffled(self, task: Task, rng: np.random.Generator) -> Matrix:

@@ -1,5 +1,6 @@
 """An estimator's file: its model's, with the columns and the task in the header."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -8,12 +9,14 @@ import numpy as np
 
 from mlpcore import container
 from mlpcore.container import PathLike
-from mlpcore.estimators.base import Estimator, Fitted
+from mlpcore.estimators.base import Estimator
 from mlpcore.estimators.classifier import MLPClassifier
 from mlpcore.estimators.encoder import Encoder
+from mlpcore.estimators.fitted import Fitted
 from mlpcore.estimators.plain import Record
 from mlpcore.estimators.preparation import Preparation
 from mlpcore.estimators.regressor import MLPRegressor
+from mlpcore.estimators.tables import read_table
 from mlpcore.estimators.tasks import Classification, Regression
 
 
@@ -27,24 +30,42 @@ def save(estimator: Estimator, path: PathLike, training_state: bool) -> None:
         "preparation": fitted.preparation.to_json(),
         "task": fitted.task.to_json(),
         "record": fitted.record and asdict(fitted.record),
-        "epochs": estimator.n_iter_,
+        "design": fitted.design,
+        "epochs": fitted.epochs,
     }
+    if len(json.dumps(contents.header)) >= container._LONGEST_HEADER - 100:
+        raise ValueError("the table has too many columns or categories for a file: pickle it")
     container.write(path, contents)
 
 
 def load(saved: dict[str, Any], device: str, model_with: Callable[[Encoder], Any]) -> Estimator:
     parameters = {name: _from_json(value) for name, value in saved["parameters"].items()}
-    kind, task = (
-        (MLPClassifier, Classification) if saved["classifies"] else (MLPRegressor, Regression)
-    )
+    classifies = saved["classifies"]
     parameters["device"] = device
-    estimator = kind(**parameters)
+    estimator = (MLPClassifier if classifies else MLPRegressor)(**parameters)
+    task = (Classification if classifies else Regression).from_json(saved["task"])
     preparation = Preparation.from_json(saved["preparation"])
     record = saved["record"] and Record(**saved["record"])
     model = model_with(Encoder(preparation, rich=record is None))
-    estimator._fitted = Fitted(preparation, task.from_json(saved["task"]), model, record)
-    estimator._epochs = saved["epochs"]
+    estimator._fitted = Fitted(preparation, task, model, saved["design"], record, saved["epochs"])
+    _check(estimator._fitted)
     return estimator
+
+
+def _check(fitted: Fitted) -> None:
+    """Damage to the header shows now, not at the first prediction."""
+    preparation, task = fitted.preparation, fitted.task
+    network = fitted.model if fitted.record else fitted.model[0]
+    if (network.n_in, network.n_out) != (preparation.width, task.n_out):
+        raise ValueError("its columns or targets do not match its networks")
+    if preparation.names is not None and len(set(preparation.names)) != len(preparation.kinds):
+        raise ValueError("its column names do not match its columns")
+    row, outputs = np.full((1, len(preparation.kinds)), np.nan), np.zeros((1, task.n_out))
+    with np.errstate(all="ignore"):
+        prepared = preparation.transform(read_table(row))
+        read = task.means(outputs) if isinstance(task, Regression) else task.probabilities(outputs)
+    if not all(np.size(part) and np.isfinite(part).all() for part in (prepared, *read)):
+        raise ValueError("its scales are not finite, or it has no classes")
 
 
 def _to_json(value: Any) -> Any:

@@ -1,27 +1,22 @@
 """The fitted attributes of `sklearn.neural_network`, which a plain network has."""
 
-from typing import TYPE_CHECKING
+import math
 
+import numpy as np
+
+from mlpcore.estimators.fitted import Fitted
 from mlpcore.estimators.plain import Record
 from mlpcore.estimators.tasks import Classification, Matrix
-
-if TYPE_CHECKING:
-    from mlpcore.estimators.base import Fitted
 
 
 class PlainAttributes:
     @property
-    def _state(self) -> "Fitted":
+    def _state(self) -> Fitted:
         raise NotImplementedError
 
     @property
     def _record(self) -> Record:
-        if (record := self._state.record) is None:
-            raise AttributeError(
-                "the default recipe trains an ensemble, which is in model_. For one network with "
-                "scikit-learn's attributes, name a parameter such as hidden_layer_sizes=(100,)"
-            )
-        return record
+        return self._state.plain_record
 
     def _weights_named(self, name: str) -> dict[str, Matrix]:
         self._record  # noqa: B018 - only a plain network has them
@@ -30,6 +25,8 @@ class PlainAttributes:
 
     def _set_weights(self, name: str, values: list[Matrix]) -> None:
         keys = self._weights_named(name)
+        if len(values) != len(keys):
+            raise ValueError(f"the network has {len(keys)} layers of weights, not {len(values)}")
         self._state.model.load_state_dict(dict(zip(keys, values, strict=True)), strict=False)
 
     @property
@@ -39,7 +36,7 @@ class PlainAttributes:
 
     @coefs_.setter
     def coefs_(self, values: list[Matrix]) -> None:
-        self._set_weights("weight", [value.T for value in values])
+        self._set_weights("weight", [np.transpose(value) for value in values])
 
     @property
     def intercepts_(self) -> list[Matrix]:
@@ -55,11 +52,11 @@ class PlainAttributes:
 
     @property
     def loss_(self) -> float:
-        return self._record.loss_curve[-1]
+        return (self._record.loss_curve or [math.nan])[-1]
 
     @property
     def best_loss_(self) -> float | None:
-        return None if self.validation_scores_ else min(self._record.loss_curve)
+        return None if self.validation_scores_ else min(self._record.loss_curve, default=math.inf)
 
     @property
     def validation_scores_(self) -> list[float] | None:

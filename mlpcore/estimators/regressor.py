@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from mlpcore.estimators import plain
-from mlpcore.estimators.base import Estimator
+from mlpcore.estimators.base import Estimator, Given
 from mlpcore.estimators.tasks import Matrix, Regression
 from mlpcore.names import choose
 
@@ -25,14 +25,23 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def _plain_settings(self) -> plain.Settings | None:
         return super()._plain_settings() or (None if self.loss == "auto" else plain.Settings())
 
-    def _learn_task(self, y: Matrix, is_plain: bool, classes: Any) -> Regression:
-        poisson = choose(
-            "loss", self.loss, {"auto": False, "squared_error": False, "poisson": True}
-        )
+    def _design(self, settings: plain.Settings | None) -> dict[str, Any]:
+        losses = {"auto": "squared_error", "squared_error": "squared_error", "poisson": "poisson"}
         quantiles = [] if self.quantiles is None else np.atleast_1d(self.quantiles).tolist()
         if not all(isinstance(q, float) and 0 < q < 1 for q in quantiles):
             raise ValueError(f"quantiles must lie between 0 and 1, not {self.quantiles}")
-        return Regression.learn(y, not is_plain, quantiles, poisson)
+        own = {"loss": choose("loss", self.loss, losses), "quantiles": quantiles}
+        return super()._design(settings) | own
+
+    def _learn_task(self, given: Given, is_plain: bool) -> Regression:
+        design = self._design(self._plain_settings())
+        return Regression.learn(
+            given.y if given.weights is None else given.y[given.weights > 0],
+            scaled=not is_plain,
+            complete=not (given.incremental or self.warm_start),
+            quantiles=design["quantiles"],
+            poisson=design["loss"] == "poisson",
+        )
 
     @property
     def _task(self) -> Regression:
@@ -40,7 +49,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One pass over these rows. The first call fixes the columns and the scale of y."""
-        return self._train(X, y, sample_weight, None, incremental=True)
+        return self._train((X, y, sample_weight), incremental=True)
 
     def predict(self, X: Any) -> Matrix:
         means = self._task.means(self._outputs(X))

@@ -1,25 +1,20 @@
-"""Users' tables, in whatever form they come, as columns of NumPy arrays."""
+"""Users' tables, in whatever form they come, behind one interface."""
 
-import datetime
-from collections.abc import Callable, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 
 from mlpcore.backends import dispatch
+from mlpcore.estimators.cells import Values
 
-Kind = Literal["number", "category", "date"]
-Values = NDArray[Any]
-_NUMBERS = Real, np.bool_, Decimal
-_DATES = datetime.date, np.datetime64
-_EPOCH = datetime.datetime(1970, 1, 1)
-_FEW_ROWS = 64
+# Up to this many rows, a frame is read far more quickly whole than column by column.
+_FEW_ROWS = 16
 
 
 @dataclass
@@ -27,35 +22,56 @@ class Table:
     rows: int
     width: int
     names: list[str] | None
-    column: Callable[[int], Values]
+    read: Callable[[int, slice], Values]
+    """Some rows of the column at a position."""
     matrix: Any = None
-    """All of it, if it is one numeric array or sparse matrix."""
+    """All of it, if it is one array or sparse matrix."""
     is_category: Callable[[int], bool] = lambda position: False
     """Whether the source calls a column categorical, whatever its values are."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return not (self.matrix is None or isinstance(self.matrix, np.ndarray))
+
+    def column(self, position: int) -> Values:
+        return self.read(position, slice(None))
 
     def label(self, position: int) -> str:
         return f"column {position if self.names is None else self.names[position]!r}"
 
+    def pieces(self, size: int) -> Iterator[slice]:
+        return (slice(start, min(start + size, self.rows)) for start in range(0, self.rows, size))
 
-def read_table(x: Any, has_dates: bool = True) -> Table:
+    def reordered(self, order: list[int], names: list[str]) -> Table:
+        if self.matrix is not None:
+            return _from_array(self.matrix[:, order], names)
+        return Table(self.rows, self.width, names, lambda i, rows: self.read(order[i], rows))
+
+
+def read_table(x: Any, cell_type: type | None = None) -> Table:
+    """Where the kinds of the columns are known, `cell_type` is one that holds them all."""
     if type(x) is np.ndarray:
         return _from_array(x)
+    if isinstance(x, Mapping):
+        is_record = all(isinstance(v, str) or not hasattr(v, "__len__") for v in x.values())
+        return _from_records([x]) if is_record else _from_columns(x)
+    if isinstance(x, Sequence):
+        # As objects, the numbers of a list that also has text stay numbers.
+        has_records = len(x) and isinstance(x[0], Mapping)
+        return _from_records(x) if has_records else _from_array(np.array(x, object))
     if scipy.sparse.issparse(x):
         return _from_sparse(x)
-    if isinstance(x, Mapping):
-        single = all(np.ndim(value) == 0 for value in x.values())
-        return _from_records([x]) if single else _from_columns(x)
-    if isinstance(x, Sequence) and x and isinstance(x[0], Mapping):
-        return _from_records(x)
-    if isinstance(frame := nw.from_native(x, pass_through=True), nw.DataFrame):
-        return _from_frame(x, frame, has_dates)
+    frame = nw.from_native(x, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame: collect it first")
+    if isinstance(frame, nw.DataFrame):
+        return _from_frame(frame, cell_type)
     if isinstance(x, np.ma.MaskedArray):
         return _from_array(np.ma.filled(x.astype(object), np.nan))
-    # As objects, the numbers of a list that also has text stay numbers.
-    return _from_array(np.array(x, object) if isinstance(x, Sequence) else dispatch.to_host(x))
+    return _from_array(dispatch.to_host(x))
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def _check(shape: tuple[int, ...], dtype: Any = None) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must have a row for each example, all of one length, not shape {shape}. "
@@ -64,137 +80,69 @@ def _check_shape(shape: tuple[int, ...]) -> None:
     if 0 in shape:
         lack = "feature(s)" if shape[0] else "sample(s)"
         raise ValueError(f"X has 0 {lack} (shape={shape}) while a minimum of 1 is required.")
+    if dtype is not None and dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers, text or dates")
 
 
 def _from_array(x: Values, names: list[str] | None = None) -> Table:
-    _check_shape(x.shape)
-    if x.dtype.kind == "c":
-        raise ValueError("Complex data not supported: X must hold real numbers, text or dates")
-
-    def column(position: int) -> Values:
-        values = x[:, position]
-        try:  # an array of text is what NumPy makes of a table with any text in it
-            return values.astype(float) if values.dtype.kind in "US" else values
-        except ValueError:
-            return values
-
-    return Table(x.shape[0], x.shape[1], names, column, x if x.dtype.kind in "fiub" else None)
+    _check(x.shape, x.dtype)
+    return Table(x.shape[0], x.shape[1], names, lambda position, rows: x[rows, position], x)
 
 
 def _from_sparse(x: Any) -> Table:
-    _check_shape(x.shape)
-    rows = scipy.sparse.csr_array(x)
-    return Table(
-        x.shape[0], x.shape[1], None, lambda position: rows[:, [position]].toarray()[:, 0], rows
-    )
+    _check(x.shape, x.dtype)
+    by_row = scipy.sparse.csr_array(x)
+
+    def read(position: int, rows: slice) -> Values:
+        return np.asarray(by_row[rows][:, [position]].toarray()[:, 0])
+
+    return Table(x.shape[0], x.shape[1], None, read, by_row)
+
+
+def _as_column(values: Any) -> Values:
+    """Text in a column of its own is meant as text, even if it is all digits."""
+    column = np.array(values, object) if isinstance(values, Sequence) else np.asarray(values)
+    return column.astype(object) if column.dtype.kind in "US" else column
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> Table:
-    arrays = [
-        np.array(v, object) if isinstance(v, list) else np.asarray(v) for v in columns.values()
-    ]
+    arrays = list(map(_as_column, columns.values()))
     if len(shapes := {array.shape for array in arrays}) != 1:
         raise ValueError(f"the columns of X must have one length, not the shapes {sorted(shapes)}")
-    _check_shape((*arrays[0].shape, len(arrays)))
-    return Table(len(arrays[0]), len(arrays), list(map(str, columns)), arrays.__getitem__)
+    _check((*arrays[0].shape, len(arrays)))
+    names = list(map(str, columns))
+    return Table(len(arrays[0]), len(arrays), names, lambda position, rows: arrays[position][rows])
 
 
 def _from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
+    if not all(isinstance(record, Mapping) for record in records):
+        raise TypeError("X begins with a dict, so each of its rows must be one")
     keys = list({key: None for record in records for key in record})
-    _check_shape((len(records), len(keys)))
-
-    def column(position: int) -> Values:
-        return np.fromiter((record.get(keys[position]) for record in records), object, len(records))
-
-    return Table(len(records), len(keys), list(map(str, keys)), column)
+    cells = np.fromiter((record.get(key) for record in records for key in keys), object)
+    return _from_array(cells.reshape(len(records), len(keys)), list(map(str, keys)))
 
 
-def _from_frame(native: Any, frame: nw.DataFrame[Any], has_dates: bool) -> Table:
-    keys = frame.columns
+def _from_frame(frame: nw.DataFrame[Any], cell_type: type | None) -> Table:
+    keys, shape = frame.columns, frame.shape
     names = list(keys) if all(isinstance(key, str) for key in keys) else None
-    if not has_dates and len(frame) <= _FEW_ROWS and frame.implementation.is_pandas():
-        return _from_array(native.to_numpy(), names)  # far quicker than column by column
-    _check_shape(frame.shape)
+    _check(shape)
+    if cell_type is not None and shape[0] <= _FEW_ROWS:
+        return _from_array(_cells_of(frame, cell_type), names)
 
-    def column(position: int) -> Values:
-        series = frame.get_column(keys[position])
+    def read(position: int, rows: slice) -> Values:
+        series = frame.get_column(keys[position])[rows]
         if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return np.asarray(series.to_numpy())
+        return _as_column(series.to_numpy())
 
     def is_category(position: int) -> bool:
         return frame.get_column(keys[position]).dtype in (nw.Categorical, nw.Enum)
 
-    return Table(*frame.shape, names, column, is_category=is_category)
+    return Table(*shape, names, read, is_category=is_category)
 
 
-def is_missing(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value
-
-
-def kind_of(values: Values) -> Kind:
-    if values.dtype.kind != "O":
-        return (
-            "number"
-            if values.dtype.kind in "fiubmc"
-            else "date"
-            if values.dtype.kind == "M"
-            else "category"
-        )
-    types = {type(value) for value in values if not is_missing(value)}
-    if all(issubclass(each, (*_NUMBERS, datetime.timedelta)) for each in types):
-        return "number"
-    return "date" if all(issubclass(each, _DATES) for each in types) else "category"
-
-
-def numbers(values: Values, label: str) -> NDArray[np.float64]:
-    """A column as float64, with NaN for what is missing. Durations are in seconds."""
-
-    def one(value: Any) -> float:
-        if isinstance(value, _NUMBERS):
-            return float(value)
-        if is_missing(value):
-            return np.nan
-        if isinstance(value, datetime.timedelta):
-            return value.total_seconds()
-        raise ValueError(f"{label} must hold real numbers, but has {value!r:.60}")
-
-    if values.dtype.kind == "m":
-        return np.asarray(values / np.timedelta64(1, "s"))
-    plain = values.dtype.kind in "fiub"
-    floats = values.astype(float) if plain else np.fromiter(map(one, values), float, len(values))
-    if (infinite := np.isinf(floats)).any():
-        raise ValueError(
-            f"{label} has infinity in row {infinite.argmax()}: for a missing value use NaN"
-        )
-    return floats
-
-
-def days(values: Values, label: str) -> NDArray[np.float64]:
-    """A column of dates, or of ISO text, as days since 1970 in UTC."""
-
-    def one(value: Any) -> Any:
-        if is_missing(value):
-            return None
-        try:
-            value = datetime.datetime.fromisoformat(value) if isinstance(value, str) else value
-        except ValueError:
-            value = repr(value)
-        if not isinstance(value, _DATES):
-            raise ValueError(f"{label} must hold dates, but has {value!s:.60}")
-        if isinstance(value, datetime.datetime) and value.tzinfo:
-            return value.astimezone(datetime.UTC).replace(tzinfo=None)
-        return value
-
-    moments = values if values.dtype.kind == "M" else np.array([*map(one, values)], "M8[us]")
-    return np.asarray((moments.astype("M8[us]") - np.datetime64(_EPOCH)) / np.timedelta64(1, "D"))
-
-
-def level(value: Any) -> str | None:
-    """A category's name. 1, 1.0 and "1" are the same, since a gap turns integers into floats."""
-    if type(value) is str:
-        return value
-    if is_missing(value):
-        return None
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
+def _cells_of(frame: nw.DataFrame[Any], cell_type: type) -> Values:
+    if frame.implementation.is_pandas():
+        # Left to choose, pandas would round the long integers of a category to floats.
+        return np.asarray(frame.to_native().to_numpy(object if cell_type is object else None))
+    return np.fromiter((cell for row in frame.rows() for cell in row), object).reshape(frame.shape)

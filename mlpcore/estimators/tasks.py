@@ -8,31 +8,14 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
-import scipy.sparse
 from numpy.typing import NDArray
+from sklearn.metrics import r2_score
 
 from mlpcore import formulas
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.estimators import tables
+from mlpcore.estimators import cells
 
 Matrix = NDArray[Any]
-
-
-def read_targets(y: Any, rows: int, owner: str) -> Matrix:
-    """A vector, or a matrix with a column for each output. None may be missing."""
-    if y is None:
-        raise ValueError(f"{owner} requires y to be passed, but the target y is None")
-    values = np.asarray(y.toarray() if scipy.sparse.issparse(y) else y)
-    if values.dtype.kind == "U" and isinstance(y, list) and any(map(tables.is_missing, y)):
-        values = np.array(y, object)  # NumPy would spell NaN as text
-    if values.ndim not in (1, 2) or len(values) != rows or not values.size:
-        raise ValueError(f"X has {rows} rows, but y has shape {values.shape}")
-    if values.dtype.kind == "c":
-        raise ValueError("Complex data not supported: y must hold labels or real numbers")
-    gaps = np.vectorize(tables.is_missing)(values) if values.dtype == object else values != values
-    if gaps.any():
-        raise ValueError(f"y is missing (NaN) in row {np.argwhere(gaps)[0, 0]}: drop such rows")
-    return values
 
 
 def _columns(y: Matrix) -> Matrix:
@@ -55,17 +38,15 @@ class Classification:
     @classmethod
     def learn(cls, y: Matrix, classes: Any = None) -> Classification:
         columns = _columns(y)
-        if y.dtype.kind == "f" and not (np.isfinite(y).all() and (y == np.floor(y)).all()):
-            raise ValueError(
-                "Unknown label type: y is continuous or infinite. For numbers, use MLPRegressor"
-            )
-        if columns.shape[1] > 1 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all():
+        is_numeric = all(cells.kind_of(column) == "number" for column in columns.T)
+        if is_numeric and y.dtype.kind in "fO" and (cells.numbers(y) % 1).any():
+            raise ValueError("Unknown label type: y is continuous. For numbers, use MLPRegressor")
+        lists_each = classes is not None and len(classes) and np.ndim(next(iter(classes)))
+        if columns.shape[1] > 1 and not lists_each and is_numeric and np.isin(y, (0, 1)).all():
             return cls([np.array([0, 1], y.dtype)] * columns.shape[1])
-        if classes is not None:
-            return cls(
-                [_distinct(np.asarray(c)) for c in (classes if columns.shape[1] > 1 else [classes])]
-            )
-        return cls([_distinct(column) for column in columns.T])
+        if classes is None:
+            return cls([_distinct(column) for column in columns.T])
+        return cls([_distinct(np.asarray(list(c))) for c in (classes if lists_each else [classes])])
 
     def encode(self, y: Matrix) -> Matrix:
         columns = _columns(y)
@@ -178,13 +159,18 @@ class Regression:
         self._center, self._scale = np.array(self.center), np.array(self.scale)
 
     @classmethod
-    def learn(cls, y: Matrix, scaled: bool, quantiles: list[float], poisson: bool) -> Regression:
+    def learn(
+        cls, y: Matrix, scaled: bool, complete: bool, quantiles: list[float], poisson: bool
+    ) -> Regression:
+        """A constant target is predicted exactly, unless more rows may come: not `complete`."""
         values = _numbers(y)
         center, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
         if scaled:
-            size = np.abs(values).max(axis=0).clip(min=1e-300)  # so that squares stay in range
-            units = values / size
+            size = np.abs(values).max(axis=0)
+            size[size == 0] = 1
+            units = values / size  # so that squares stay in range
             center, scale = size * units.mean(axis=0), size * units.std(axis=0)
+            scale = scale if complete else np.where(scale > 0, scale, size)
         return cls(center.tolist(), scale.tolist(), quantiles, poisson)
 
     def encode(self, y: Matrix) -> Matrix:
@@ -197,11 +183,11 @@ class Regression:
 
     def loss(self, xp: Namespace, output: Array, target: Array) -> Array:
         mean = output[:, : self.targets]
-        total = (
-            formulas.poisson(xp, mean, target)
-            if self.poisson
-            else formulas.mse(xp, mean, target) / 2
-        )
+        if self.poisson:  # the half deviance, which is 0 for a perfect prediction
+            least = target - target * xp.log(xp.where(target > 0, target, 1))
+            total = formulas.poisson(xp, mean, target) - xp.mean(least, axis=-1)
+        else:
+            total = formulas.mse(xp, mean, target) / 2
         for position, q in enumerate(self.quantiles, 1):
             own = output[:, position * self.targets : (position + 1) * self.targets]
             total = total + formulas.quantile(xp, own, target, q) / len(self.quantiles)
@@ -221,11 +207,8 @@ class Regression:
         return float(np.average(self.loss(np, output, target), weights=weights))
 
     def score(self, output: Matrix, target: Matrix, weights: Matrix | None) -> float:
-        from sklearn.metrics import r2_score
-
-        return float(
-            r2_score(target * self._scale + self._center, self.means(output), sample_weight=weights)
-        )
+        truth = target * self._scale + self._center
+        return float(r2_score(truth, self.means(output), sample_weight=weights))
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("center", "scale", "quantiles", "poisson")}
@@ -236,7 +219,7 @@ class Regression:
 
 
 def _numbers(y: Matrix) -> Matrix:
-    return np.stack([tables.numbers(column, "y") for column in _columns(y).T], axis=1)
+    return np.stack([cells.checked("number", column, "y") for column in _columns(y).T], axis=1)
 
 
 Task = Classification | Regression

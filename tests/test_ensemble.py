@@ -1,0 +1,139 @@
+import _thread
+import pickle
+
+import numpy as np
+import pytest
+
+import mlpcore
+from mlpcore import MLP, SGD, Adam, Ensemble
+
+X = np.random.default_rng(0).normal(size=(96, 4)).astype(np.float32)
+Y = X[:, :2] * 2
+
+
+def member(seed, **options):
+    return MLP([4, 16, 2], norm="batch", dropout=0.1, seed=seed, **options)
+
+
+def three(**options):
+    return Ensemble([member(seed, **options) for seed in range(3)])
+
+
+def assert_same_weights(first, second):
+    np.testing.assert_equal(first.state_dict(), second.state_dict())
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_each_member_is_the_network_trained_alone(threads, compile):
+    ensemble, shared = three(compile=compile), {"epochs": 3, "batch_size": 32}
+    optimizers, rows = [Adam(0.1), Adam(0.01), Adam(0.001)], [range(n, n + 64) for n in range(3)]
+    histories = ensemble.fit(X, Y, optimizer=optimizers, rows=rows, threads=threads, **shared)
+    for seed in range(3):
+        alone = member(seed, compile=compile)
+        history = alone.fit(X, Y, optimizer=optimizers[seed], rows=rows[seed], **shared)
+        assert_same_weights(ensemble[seed], alone)
+        assert histories[seed].loss == history.loss
+
+
+def test_outputs_mean_and_spread_follow_the_members(compile):
+    ensemble = three(compile=compile)
+    for change in (lambda: None, lambda: ensemble.fit(X, Y), lambda: ensemble[1].fit(X, -Y)):
+        change()
+        for x in (X, X[0], X.reshape(8, 12, 4)):
+            each = np.stack([network.eager(x) for network in ensemble])
+            np.testing.assert_allclose(ensemble.outputs(x), each, atol=1e-5)
+            np.testing.assert_allclose(ensemble(x), each.mean(axis=0), atol=1e-5)
+            np.testing.assert_allclose(ensemble.spread(x), each.std(axis=0), atol=1e-5)
+
+
+def test_results_have_the_library_of_the_input():
+    torch, ensemble = pytest.importorskip("torch"), three()
+    for method in (ensemble, ensemble.outputs, ensemble.spread):
+        torch.testing.assert_close(method(torch.from_numpy(X)), torch.from_numpy(method(X)))
+
+
+def test_a_list_of_positions_is_shared():
+    ensemble, alone = three(), member(2)
+    ensemble.fit(X, Y, rows=[5, 6, 7])
+    alone.fit(X[5:8], Y[5:8])
+    assert_same_weights(ensemble[2], alone)
+
+
+def test_bootstrap_draws_with_replacement_from_each_members_seed(monkeypatch):
+    drawn = []
+
+    def fit(self, x, y, rows, **options):
+        drawn.append(rows)
+        return mlpcore.History()
+
+    monkeypatch.setattr(MLP, "fit", fit)
+    for x in (X, X.reshape(8, 12, 4)):
+        three().fit(x, Y, rows="bootstrap", threads=1)
+    assert all(len(rows) == 96 and 45 < len(set(rows)) < 75 for rows in drawn)
+    assert len({tuple(rows) for rows in drawn}) == 3
+
+
+def test_one_member_diverging_spoils_no_other():
+    ensemble, alone = three(), member(2)
+    with pytest.raises(mlpcore.DivergenceError, match="member 0"):
+        ensemble.fit(X, Y, optimizer=[SGD(1e20), SGD(0.01), SGD(0.01)], threads=1)
+    alone.fit(X, Y, optimizer=SGD(0.01))
+    assert_same_weights(ensemble[2], alone)
+
+
+def test_ctrl_c_stops_every_member():
+    ensemble = three()
+
+    def interrupt(history):
+        if len(history.loss) == 2:
+            _thread.interrupt_main()
+
+    with pytest.raises(KeyboardInterrupt):
+        ensemble.fit(X, Y, epochs=10**9, callback=[interrupt, None, None], threads=2)
+    assert_same_weights(ensemble[2], member(2))  # its turn never came
+    assert np.isfinite(ensemble(X)).all()
+
+
+def test_copies_and_files_train_on_exactly(tmp_path):
+    ensemble = three()
+    ensemble.fit(X, Y, epochs=2)
+    ensemble.save(tmp_path / "all")
+    copies = mlpcore.load(tmp_path / "all"), pickle.loads(pickle.dumps(ensemble)), ensemble.copy()
+    for each in (ensemble, *copies):
+        each.fit(X, Y, epochs=2)
+    for each in copies:
+        np.testing.assert_array_equal(each.outputs(X), ensemble.outputs(X))
+
+
+def test_each_member_has_a_checkpoint_of_its_own(tmp_path):
+    whole, resumed = three(), three()
+    whole.fit(X, Y, epochs=2, checkpoint=tmp_path / "run.safetensors")
+    resumed.fit(X, Y, epochs=2, checkpoint=tmp_path / "run.safetensors", callback=pytest.fail)
+    np.testing.assert_array_equal(resumed.outputs(X), whole.outputs(X))
+
+
+def test_a_slice_is_an_ensemble():
+    ensemble = three()
+    np.testing.assert_allclose(ensemble[1:].outputs(X), ensemble.outputs(X)[1:], atol=1e-6)
+
+
+def test_unknown_ids_are_refused():
+    ensemble = Ensemble([mlpcore.Sequential([mlpcore.Embedding(5, 2)], n_in=1) for _ in range(2)])
+    with pytest.raises(ValueError, match="ids from 0 to 4"):
+        ensemble([[5]])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: Ensemble([]), "list of networks"),
+        (lambda: Ensemble([member(0)] * 2), "of its own"),
+        (lambda: Ensemble([member(0), member(1, activation="tanh")]), "member 1 differs"),
+        (lambda: three().fit(X, Y, optimizer=[Adam()]), "1 items for 3 members"),
+        (lambda: three().fit(iter([(X, Y)])), "iterator"),
+        (lambda: three().fit([(X, Y)], rows="bootstrap"), "needs x as an array"),
+    ],
+)
+def test_mistakes_are_named(attempt, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        attempt()
