@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from mlpcore.backends import dispatch, programs
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import crosses_rows, tangent
-from mlpcore.backends.graph.nodes import Graph, Node, substitute
-from mlpcore.backends.graph.recorded import Recorded, lift, placeholder
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.recorded import Recorded, lift, placeholder, with_shape
 from mlpcore.inputs import converted, host_array, real_array
 from mlpcore.names import whole_number
 from mlpcore.training import recording
@@ -51,17 +51,23 @@ def _recorded(f: RowFunction, columns: tuple[int, ...], x: Recorded) -> Recorded
     if max(columns) >= x.node.width:
         raise ValueError(f"there is no column {max(columns)} in points of shape {x.shape}")
     current = recording.current()
+    name, rows = f"variable {current.depth}", x.node.rows
+    if not isinstance(rows, Rows):
+        # On an axis of unknown length, whatever would mix fixed points shows as crossing rows.
+        rows = Rows(f"points of {name}")
+        current.stands_for[rows] = x.node.rows
     # A variable of its own, since `f` may also hold `x` as a constant.
     dtype = x.node.dtype if x.node.dtype in prim.FLOATS else "float64"
-    variable = placeholder(f"variable {current.depth}", x.shape, dtype)
+    variable = placeholder(name, (rows, x.node.width), dtype)
     current.depth += 1
     try:
         y = f(variable)
     finally:
         current.depth -= 1
-    if not isinstance(y, Recorded) or y.node.rows != x.node.rows:
+    if not isinstance(y, Recorded) or y.node.rows != rows:
         raise ValueError("a function to differentiate must give a result for each row")
-    return Recorded(_slope(y.node, variable.node, columns, prim.astype(x.node, dtype)), y.ndim)
+    slope = _slope(y.node, variable.node, columns, prim.astype(x.node, dtype))
+    return with_shape(slope, slope.shape[: y.ndim])
 
 
 @functools.lru_cache(maxsize=64)
@@ -74,7 +80,8 @@ def _slope(y: Node, variable: Node, columns: tuple[int, ...], x: Node) -> Node:
     for column in columns:
         direction = np.eye(1, variable.width, column, dtype=variable.dtype)
         y = tangent(y, variable, prim.array(direction))
-    return substitute({"slope": y}, {variable.attr: x})["slope"]
+    axes = {cast(Rows, variable.rows): x.rows}
+    return substitute({"slope": y}, {variable.attr: x}, axes)["slope"]
 
 
 def _evaluated(derived: RowFunction, given: Any) -> Array:

@@ -75,11 +75,32 @@ def test_at_points_that_depend_on_a_parameter(compile):
     assert slopes["scale"] == pytest.approx(12 * (X**2).sum())
 
 
-def test_with_dropout_it_is_the_derivative_under_the_mask_of_the_function(compile):
+@pytest.mark.parametrize("rows", [1, 2, 9])
+def test_at_plain_points_inside_an_objective(rows, compile):
+    def f(p):
+        return p[:, 0] * derivative(lambda q: q[:, 0] ** 2 * q[:, 1] ** 3, 0)(p)  # 2x²y³
+
     def objective(xp, net, d):
-        u, h = net(d["x"]), 1e-6
-        difference = (net(d["x"] + h) - net(d["x"] - h)) / (2 * h)
-        return {"loss": xp.mean(u), "u": u, "error": derivative(net, 0)(d["x"]) - difference}
+        return {"loss": xp.sum(net(P)), "slope": derivative(f, 1)(P[:rows])}
+
+    found = MLP([2, 1], dtype="float64", compile=compile).step({}, objective=objective)["slope"]
+    np.testing.assert_allclose(found, (6 * X**2 * Y**2)[:rows, 0], strict=True)
+
+
+def test_a_product_that_mixes_plain_points_is_refused():
+    def objective(xp, net, d):
+        return xp.sum(derivative(lambda p: np.ones((9, 9)) @ net(p), 0)(P))
+
+    with pytest.raises(ValueError, match="cannot multiply"):
+        MLP([2, 1]).gradients({}, objective=objective)
+
+
+@pytest.mark.parametrize("points", [lambda d: d["x"], lambda d: X], ids=["data", "plain"])
+def test_with_dropout_it_is_the_derivative_under_the_mask_of_the_function(points, compile):
+    def objective(xp, net, d):
+        x, h = points(d), 1e-6
+        difference = (net(x + h) - net(x - h)) / (2 * h)
+        return {"loss": xp.mean(net(x)), "u": net(x), "error": derivative(net, 0)(x) - difference}
 
     net = MLP([1, 16, 1], "tanh", dropout=0.5, dtype="float64", compile=compile, seed=0)
     without_dropout = net(X)

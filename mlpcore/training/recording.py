@@ -13,7 +13,7 @@ from mlpcore.architecture import Architecture, Pass
 from mlpcore.backends.graph import namespace
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.memo import RememberingNamespace
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder
 from mlpcore.backends.locks import cached_property
 from mlpcore.randomness import subkey
@@ -40,6 +40,8 @@ class Recording:
     """The matrices of Linear layers other than each network's last."""
     depth: int = 0
     """How many calls of `derivative` are open."""
+    stands_for: dict[Axis, Axis] = field(default_factory=dict)
+    """The number of fixed points behind each axis that `derivative` has made for them."""
     _calls: dict[tuple[str, object], int] = field(default_factory=dict)
 
     def apply(self, architecture: Architecture, store: Store, x: Recorded) -> list[Node]:
@@ -50,7 +52,8 @@ class Recording:
             )
         scope = self.scope(store)
         # One dropout mask for each network and row axis, so that a derivative fits its function.
-        call = self._calls.setdefault((scope, x.node.rows), len(self._calls))
+        rows = self.stands_for.get(x.node.rows, x.node.rows) if self.depth else x.node.rows
+        call = self._calls.setdefault((scope, rows), len(self._calls))
         applied, hidden = _applied(architecture, x.node, scope, self.changing, call)
         self.hidden |= hidden
         if applied.statistics and not self.depth:
