@@ -13,7 +13,7 @@ from mlpcore.bench.hardware import Hardware, child_environment
 from mlpcore.bench.process import WorkerError, WorkerProcess
 from mlpcore.bench.race import Race
 from mlpcore.bench.results import Results
-from mlpcore.bench.workloads import ACTIVATIONS, NORMS, Case, Workload
+from mlpcore.bench.workloads import ACTIVATIONS, MODES, NORMS, Case, Workload
 
 CPU = Hardware("cpu", "this processor", 1, 128)
 
@@ -29,6 +29,11 @@ def measure(race, mode="inference", activation="relu", norm=None, outputs=3):
     workload = Workload("small", (5, 12, 9, outputs), activation, norm, 16, 16)
     case = Case(workload, mode, 16, 1 if mode == "inference" else 8)
     return race.measure(case, rounds=2, sample_seconds=1e-4, show=lambda stage: None)
+
+
+def network_modes(contender):
+    """Objectives have workloads, and tests, of their own."""
+    return [mode for mode in contender.modes if mode in MODES]
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", "jax", "torch", "sklearn"])
@@ -54,7 +59,7 @@ def test_a_peer_agrees_with_the_reference_on_every_activation(peer):
 def test_a_peer_passes_the_checks_in_each_of_its_modes(peer, norm):
     contender, race = peer
     # Two classes are a case of their own in scikit-learn.
-    for mode in contender.modes:
+    for mode in network_modes(contender):
         row = measure(race, mode, norm=norm, outputs=3 if norm else 2)
         assert row.errors == {}
         expected = 0 if contender.name == "sklearn" and norm else 2
@@ -67,7 +72,7 @@ def test_a_peer_in_bf16_passes_the_checks_at_that_precision(name, tmp_path):
     if contender.missing:
         pytest.skip(f"{name} is not installed")
     with racing([contender], tmp_path, replace(CPU, precision="bf16")) as race:
-        for mode in contender.modes:
+        for mode in network_modes(contender):
             row = measure(race, mode, norm="batch")
             assert row.errors == {} and len(row.samples[name]) == 2
 
