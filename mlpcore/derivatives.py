@@ -31,7 +31,7 @@ def derivative(f: RowFunction, *columns: int) -> RowFunction:
     columns = tuple(whole_number("a column", column, 0) for column in columns)
 
     def derived(x: Array) -> Array:
-        if not recording.is_open():
+        if not recording.active():
             return _evaluated(derived, x)
         return _recorded(f, columns, x if isinstance(x, Recorded) else lift(host_array(x, "x")))
 
@@ -90,8 +90,7 @@ def _evaluated(derived: RowFunction, given: Any) -> Array:
     _require_matrix(x)
     place, current = dispatch.place_of(x), recording.Recording({})
     dtype = "float32" if x.dtype == place.xp.float32 else "float64"
-    with current.open():
-        slope = derived(placeholder("x", (ROWS, x.shape[1]), dtype))
+    slope = current.run(derived, placeholder("x", (ROWS, x.shape[1]), dtype))
     arrays = arrays_at(current.stores, place) | {"x": converted(x, place, dtype)}
     frame = programs.Interpreted(Graph(y=slope.node), place).bind(arrays, {ROWS: x.shape[0]})
     frame.run()

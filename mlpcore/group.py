@@ -51,7 +51,7 @@ class Group(Trainable):
             raise AttributeError(name)
         store = self._model.stores[""]
         if name in store.shapes:
-            if recording.is_open():
+            if recording.active():
                 return recording.weight(store, name)
             value = store.weights()[name]
             value.flags.writeable = False

@@ -14,7 +14,7 @@ from mlpcore import inference, probes
 from mlpcore.architecture import Architecture, Part, declared_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
-from mlpcore.backends.graph.recorded import Recorded, lift
+from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
 from mlpcore.container import Contents
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
@@ -124,10 +124,10 @@ class Sequential(Trainable):
 
     def __call__(self, x: Any) -> Array:
         """The output for examples along the last axis, in the library and on the device of `x`."""
-        y = self._store.shortcut(x)
-        if y is not None:
+        is_recorded = recording.active()
+        if not is_recorded and (y := self._store.shortcut(x)) is not None:
             return y
-        if isinstance(x, Recorded) or recording.is_open():
+        if is_recorded or isinstance(x, Recorded):
             x = x if isinstance(x, Recorded) else lift(host_array(x, "x"), self._model.dtype)
             outputs = recording.current().apply(self._architecture(x.shape), self._store, x)
             return Recorded(outputs[-1], x.ndim)
@@ -173,6 +173,11 @@ class Sequential(Trainable):
         return _shaped(slopes, given, x)
 
     def _prepared(self, x: Any) -> tuple[Architecture, tuple[int, ...], Array]:
+        if recording.active():
+            raise RecordingError(
+                "eager, activations and jacobian cannot be recorded, so they would have no "
+                "gradient: in an objective, call the network or derivative(network, column)"
+            )
         array = real_array(x, "x")
         architecture = self._architecture(tuple(array.shape))
         return architecture, tuple(array.shape[:-1]), as_rows(array, architecture.n_in)

@@ -1,7 +1,6 @@
 """A model's arrays: its weights and their optimizer state, on a device."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,16 +72,6 @@ class Store:
         self.version += 1
         self.shortcut = self.refresh
         self._mirrors = {}
-
-    @contextmanager
-    def without_shortcut(self) -> Iterator[None]:
-        """While an objective is recorded, even a call on a plain array must reach the recording."""
-        with self.lock:
-            self.shortcut = _decline
-            try:
-                yield
-            finally:
-                self.shortcut = self.refresh
 
     def _settle(self, place: Place, arrays: dict[str, Array]) -> None:
         self.home, self.refresh = Residence(place, arrays), _decline

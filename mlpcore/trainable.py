@@ -73,7 +73,7 @@ class Trainable:
 
         Inside an objective they are recorded, so that a penalty on them has gradients.
         """
-        if recording.is_open():
+        if recording.active():
             stores = self._model.stores.items()
             return {p + key: recording.weight(s, key) for p, s in stores for key in s.shapes}
         weights = Snapshot.of(self._model, training_state=False).arrays
@@ -200,7 +200,9 @@ class Trainable:
             stepper = self._model.remembered(
                 key, lambda: Stepper(self._problem(x, loss, objective, train))
             )
-            if objective is not None or not isinstance(loss, str | None):
+            if callable(objective) and loss is None:
+                stepper.problem.objective = objective
+            elif objective is not None or not isinstance(loss, str | None):
                 stepper.problem = self._problem(x, loss, objective, train)
             stepper.problem.class_weight = class_weight
             return stepper.step(stepper.problem.dataset(x, y, sample_weight), chosen)

@@ -103,7 +103,7 @@ def signbit(x: Recorded) -> Recorded:
 
 
 def sign(x: Recorded) -> Recorded:
-    one = lift(1, x.node.dtype)
+    one = lift(1, lift(x).node.dtype)
     return where(x > 0, one, where(x < 0, -one, stop_gradient(x)))
 
 
@@ -278,17 +278,19 @@ def _widened(x: Recorded) -> Recorded:
 
 
 def sum(x: Recorded, axis: Axes = None, dtype: Any = None, keepdims: Any = False) -> Recorded:
-    x = x if dtype is None else astype(x, dtype)
+    x = asarray(x, dtype)
     total = _rec.reduction("sum", _widened(x), axis, keepdims)
     return total if dtype is None else astype(total, dtype)
 
 
 def max(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
+    x = lift(x)
     return astype(_rec.reduction("max", _widened(x), axis, keepdims), x.dtype)
 
 
 def _reversed(x: Recorded) -> Recorded:
     """Values in the opposite order. Negating would fail on unsigned and on the lowest integers."""
+    x = lift(x)
     return -x if x.node.dtype in _prim.FLOATS else ~x
 
 
@@ -309,6 +311,7 @@ def count_nonzero(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Reco
 
 
 def prod(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
+    x = lift(x)
     for position in _rec.axes_of(x, axis):
         while (length := x.shape[position]) != 1:
             if isinstance(length, Rows):
@@ -321,6 +324,7 @@ def prod(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
 
 
 def _count(x: Recorded, axis: Axes) -> Any:
+    x = lift(x)
     dtype = x.node.dtype if x.node.dtype in _prim.FLOATS else "float64"
     lengths = [x.shape[a] for a in _rec.axes_of(x, axis)]
     return math.prod(lift(n, dtype) if isinstance(n, Rows) else n for n in lengths)
@@ -353,6 +357,7 @@ def _positions(x: Recorded, axis: int) -> Recorded:
 
 
 def argmax(x: Recorded, axis: int | None = None, keepdims: Any = False) -> Recorded:
+    x = lift(x)
     axis = _one_axis(x, axis, "argmax")
     best = (x == max(x, axis, keepdims=True)) | isnan(x)
     return min(where(best, astype(_positions(x, axis), int64), x.shape[axis]), axis, keepdims)

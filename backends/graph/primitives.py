@@ -136,6 +136,8 @@ def matmul(form: str, a: Node, b: Node) -> Node:
     other, width = (b.width, b.rows) if form == "nt" else b.shape
     if inner != other or isinstance(width, Rows):
         raise ValueError(f"cannot multiply matrices of shapes {(rows, inner)} and {(other, width)}")
+    if form != "tn" and a.op == "broadcast" and a.args[0].shape == (1, inner):
+        return broadcast(matmul(form, a.args[0], b), (rows, width))  # equal rows: work out one
     return node("matmul", (a, b), (rows, width), a.dtype, form)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,23 +66,18 @@ class Recording:
         self.stores[prefix := f"captured {len(self.stores)}."] = store
         return prefix
 
-    @contextmanager
-    def open(self) -> Iterator[None]:
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function`, with every network that it calls recorded here."""
         token = _current.set(self)
         try:
-            with ExitStack() as stack:
-                for store in sorted(self.stores.values(), key=id):
-                    stack.enter_context(store.without_shortcut())
-                yield
+            return function(*arguments)
         finally:
             _current.reset(token)
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
-
-
-def is_open() -> bool:
-    return _current.get() is not None
+active = _current.get
+"""The recording in progress, or None. A built-in, since every call of a network asks."""
 
 
 def weight(store: Store, key: str) -> Recorded:
@@ -92,7 +86,7 @@ def weight(store: Store, key: str) -> Recorded:
 
 
 def current() -> Recording:
-    if (recording := _current.get()) is None:
+    if (recording := active()) is None:
         raise RecordingError(
             "a network can be called in an objective or a loss, but not inside a layer: "
             "use Residual, or give the layer weights of its own"
@@ -166,8 +160,7 @@ def record(
     statistics: frozenset[str] = frozenset(),
 ) -> Task:
     recording = Recording(dict(stores), statistics.union(learned))
-    with recording.open():
-        result = objective(_XP, model, data)
+    result = recording.run(objective, _XP, model, data)
     results = dict(result) if isinstance(result, Mapping) else {LOSS: result}
     loss = results.pop(LOSS, None)
     if not isinstance(loss, Recorded) or loss.node.shape != (1, 1):

@@ -80,9 +80,15 @@ def test_python_branches_and_exponents(net):
         assert loss_of(net, objective) == pytest.approx(expected)
 
 
-def test_a_network_that_is_no_member_is_read_afresh_and_never_trained(net):
+ON_DATA_AND_ON_PLAIN_ARRAYS = pytest.mark.parametrize(
+    "points", [lambda d: d["x"], lambda d: X], ids=["data", "plain"]
+)
+
+
+@ON_DATA_AND_ON_PLAIN_ARRAYS
+def test_a_network_that_is_no_member_is_read_afresh_and_never_trained(net, points):
     def objective(xp, m, d):
-        return xp.sum(m(d["x"])) + xp.sum(target(d["x"]))
+        return xp.sum(m(d["x"])) + xp.sum(target(points(d)))
 
     def other(seed):
         return MLP([3, 4, 3], dropout=0.5, dtype="float64", seed=seed)
@@ -111,7 +117,8 @@ def test_a_parameter_of_another_group(net):
         assert loss == pytest.approx(k * net(X).sum())
 
 
-def test_fit_sees_a_target_that_its_callback_blends(net):
+@ON_DATA_AND_ON_PLAIN_ARRAYS
+def test_fit_sees_a_target_that_its_callback_blends(net, points):
     target, other, seen = net.copy(), MLP([3, 3], dtype="float64", seed=1), []
 
     def blend(history):
@@ -119,7 +126,19 @@ def test_fit_sees_a_target_that_its_callback_blends(net):
         target.blend(other, 0.5)
 
     def objective(xp, m, d):
-        return xp.mean((m(d["x"]) - target(d["x"])) ** 2)
+        return xp.mean((m(points(d)) - target(points(d))) ** 2)
 
+    target(X)  # makes ready the short way for plain arrays
     history = net.fit({"x": X}, objective=objective, optimizer=STILL, epochs=3, callback=blend)
     assert history.loss == pytest.approx(seen) and seen[0] < seen[1] < seen[2]
+
+
+@pytest.mark.parametrize(
+    "name", ["sign", "sum", "max", "min", "prod", "mean", "var", "std", "argmax", "argmin"]
+)
+def test_functions_of_xp_take_a_captured_array(name):
+    def objective(xp, m, d):
+        return {"loss": m.k, "value": getattr(xp, name)(X[0] - 0.5)}
+
+    found = Group(k=1.0).step({}, objective=objective)["value"]
+    np.testing.assert_allclose(found, getattr(np, name)(X[0] - 0.5))

@@ -153,6 +153,7 @@ def test_a_network_has_one_dropout_mask_for_each_entry():
         ({"x": LONG, "y": LONG}, lambda xp, m, d: d["x"] - d["y"], ValueError, "one tuple"),
         ({"x": LONG}, lambda xp, m, d: m.idle(d["x"]), ValueError, r"shape \(rows, 1\)"),
         ({"on": 1}, lambda xp, m, d: m.a if d["on"] else -m.a, RecordingError, "xp.where"),
+        ({}, lambda xp, m, d: m.a * m.idle.jacobian([[1]])[0], RecordingError, "no gradient"),
         ({}, lambda xp, m, d: np.exp(m.a), RecordingError, "functions of `xp`"),
         ({}, lambda xp, m, d: xp.meen(m.a), RecordingError, "Did you mean xp.mean"),
     ],

@@ -17,3 +17,9 @@ def test_the_cpu_has_every_operation():
     elementwise = {*arithmetic.RULES, *expansions.EXPANSIONS}
     assert elementwise - {"fma", "reinterpret"} == prim.ELEMENTWISE - {"stop_gradient"}
     assert codegen.WRITERS.keys() >= prim.MOVES | {"matmul"}
+
+
+def test_a_product_with_equal_rows_is_worked_out_for_one():
+    row, weight = prim.input_("row", (1, 2), "float32"), prim.input_("w", (5, 2), "float32")
+    product = prim.matmul("nt", prim.broadcast(row, (7, 2)), weight)
+    assert product is prim.broadcast(prim.matmul("nt", row, weight), (7, 5))
