@@ -24,7 +24,7 @@ _FOLDS, _MOST_HELD_OUT = 8, 20_000
 _LEAST_ROWS_TO_SPLIT = 80
 _PEAK_RATE = 1.5e-2
 # Small tables need more epochs to make up the steps, and huge ones get fewer.
-_EPOCHS, _LEAST_STEPS, _MOST_ROWS_SEEN = 40, 700, 4_000_000
+_EPOCHS, _LEAST_STEPS, _MOST_ROWS_SEEN = 25, 700, 4_000_000
 # How often in a run each member is scored on its held-out rows.
 _CHECKS = 20
 
