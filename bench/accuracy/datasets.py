@@ -64,6 +64,8 @@ def describe(name: str, path: Path) -> Dataset:
         raise ValueError(
             f"{path} needs at least 10 rows, and 2 columns between commas, not {frame.shape}"
         )
+    if not isinstance(frame.index, pd.RangeIndex):
+        raise ValueError(f"{path} has more columns than its first line names")
     target = frame.iloc[:, -1]
     if target.isna().any():
         raise ValueError(f"{path} lacks its target {target.name!r} in row {target.isna().argmax()}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -88,11 +89,6 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         if settings is None:
             count = self.n_members
             return {"n_members": count if _is_auto(count) else whole_number("n_members", count)}
-        if not _is_auto(self.n_members):
-            raise ValueError(
-                "n_members is for the default recipe, but naming one of scikit-learn's "
-                "parameters asks for a single plain network"
-            )
         return {name: getattr(settings, name) for name in ("hidden_layer_sizes", "activation")}
 
     def fit(
@@ -166,6 +162,12 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         complete = not (given.incremental or self.warm_start)
         preparation = Preparation.learn(table, Treatment(not is_plain, knots, complete))
         if settings is not None:
+            if not _is_auto(self.n_members):
+                warnings.warn(
+                    "n_members is ignored: naming one of scikit-learn's parameters asks for a "
+                    "single plain network",
+                    stacklevel=4,
+                )
             seed, rate = int(rng.integers(2**62)), settings.learning_rate_init
             network = plain.build(settings, preparation, task, seed, self.device)
             return Fitted(preparation, task, network, design, plain.Record(rate, rate))

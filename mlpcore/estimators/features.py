@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -81,6 +82,20 @@ def learn_category(source: int, values: Values, treatment: Treatment) -> Categor
     least = 1 if len(counts) <= ONE_HOT_LEVELS else _LEAST_ROWS
     kept = [name for name, count in counts.most_common(_MOST_LEVELS) if count >= least]
     return Category(source, sorted(kept, key=lambda name: (name is None, name)))
+
+
+def warn_if_mostly_numbers(values: Values, label: str) -> None:
+    """One "?" among measurements would otherwise lose their order without a word."""
+    sample = values[:: max(1, len(values) // 1000)]
+    numbers = cells.numbers(sample)
+    words, distinct = sample[np.isinf(numbers)], np.unique(numbers[np.isfinite(numbers)])
+    if len(distinct) > ONE_HOT_LEVELS and len(set(cells.levels(words))) < len(distinct) / 10:
+        example = f", such as {words[0]!r:.40}," if len(words) else ""
+        warnings.warn(
+            f"{label} looks like numbers, but has text{example} and so is taken as categories. "
+            "Convert it to numbers, or to a categorical dtype if that is meant",
+            stacklevel=6,
+        )
 
 
 def learn_number(source: int, part: str, column: Floats, treatment: Treatment) -> Number:

@@ -34,6 +34,8 @@ class Preparation:
             kind = "category" if table.is_category(source) else cells.kind_of(values)
             learned.kinds.append(kind)
             if kind == "category":
+                if not table.is_category(source):
+                    features.warn_if_mostly_numbers(values, table.label(source))
                 learned.categories.append(features.learn_category(source, values, treatment))
                 continue
             column = cells.checked(kind, values, table.label(source))
@@ -89,6 +91,10 @@ class Preparation:
     def _has_dates(self) -> bool:
         return "date" in self.kinds
 
+    @cached_property
+    def _keeps_zeros(self) -> bool:
+        return self.width == len(self.numbers) == len(self.kinds) and not self._scaling[0].any()
+
     def read(self, x: Any, owner: str) -> Table:
         """A table to predict on, with its columns in the order of the one that was learned."""
         table = read_table(x, object if self.categories or self._has_dates else float)
@@ -126,9 +132,12 @@ class Preparation:
         return result
 
     def _write(self, table: Table, piece: slice, out: Values) -> None:
-        block = None
-        if table.matrix is not None:
-            block = table.matrix[piece].toarray() if table.is_sparse else table.matrix[piece]
+        block: Any = None if table.matrix is None else table.matrix[piece]
+        if table.is_sparse:
+            if self._keeps_zeros and np.isfinite(block.data).all():
+                self._write_sparse(block, out)
+                return
+            block = block.toarray()
 
         def column(source: int) -> Values:
             return table.read(source, piece) if block is None else block[:, source]
@@ -149,6 +158,13 @@ class Preparation:
             out[:, at] = self.numbers[position].ids_of(raw[:, position])
         for at, category in enumerate(self.categories, first_id + len(self.spiked)):
             out[:, at] = category.ids_of(column(category.source))
+
+    def _write_sparse(self, block: Any, out: Values) -> None:
+        """Only the stored values are scaled."""
+        with np.errstate(over="ignore"):
+            scaled = (block.data / self._scaling[1][block.indices]).clip(-LARGEST, LARGEST)
+        parts = scaled.astype(out.dtype), block.indices, block.indptr
+        type(block)(parts, shape=block.shape).toarray(out=out)
 
     def _by_column(self, column: Callable[[int], Values], rows: int) -> Floats:
         raw, values = np.empty((len(self.numbers), rows)), np.empty(0)

@@ -52,6 +52,8 @@ def read_table(x: Any, cell_type: type | None = None) -> Table:
     """Where the kinds of the columns are known, `cell_type` is one that holds them all."""
     if type(x) is np.ndarray:
         return _from_array(x)
+    if scipy.sparse.issparse(x):  # first, since one of its formats is a dict
+        return _from_sparse(x)
     if isinstance(x, Mapping):
         is_record = all(isinstance(v, str) or not hasattr(v, "__len__") for v in x.values())
         return _from_records([x]) if is_record else _from_columns(x)
@@ -59,8 +61,6 @@ def read_table(x: Any, cell_type: type | None = None) -> Table:
         # As objects, the numbers of a list that also has text stay numbers.
         has_records = len(x) and isinstance(x[0], Mapping)
         return _from_records(x) if has_records else _from_array(np.array(x, object))
-    if scipy.sparse.issparse(x):
-        return _from_sparse(x)
     frame = nw.from_native(x, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame: collect it first")

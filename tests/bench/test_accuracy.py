@@ -88,6 +88,7 @@ def test_a_declared_task_overrules_the_type_of_the_target(folder):
     [
         ("bad.csv", "a;b\n" + "1;2\n" * 20, "between commas"),
         ("bad.csv", "a,b\n" + "1,2\n" * 20 + "1,\n", "target 'b' in row 20"),
+        ("bad.csv", "sep=,\n" + "x,y,z\n" * 20, "more columns than"),
         ("bad.csv.gz", "a,b", "cannot read"),
         ("datasets.json", "{", "must be a list"),
         ("r.jsonl", "notes\n", "line 1"),

@@ -46,6 +46,13 @@ def test_a_category_for_each_row_does_not_hide_the_signal():
     assert MLPRegressor(**RECIPE).fit(*table(0)).score(*table(1)) > 0.99
 
 
+def test_a_stray_word_among_numbers_is_pointed_out():
+    frame = pd.DataFrame({"age": [*map(str, range(99)), "?"]})
+    with pytest.warns(UserWarning, match=r"'age' looks like numbers.*'\?'") as caught:
+        MLPRegressor(**RECIPE).fit(frame, range(100))
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize(
     ("change", "message"),

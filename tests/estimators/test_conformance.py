@@ -16,6 +16,7 @@ WHY = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:n_members is ignored")  # Some checks set max_iter.
 @pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
 def test_scikit_learns_checks(kind, options):
     why = WHY["plain" if options is PLAIN else "recipe"]

@@ -101,3 +101,8 @@ def test_the_recipe_explains_that_it_has_no_such_attributes(shop_model):
     with pytest.raises(AttributeError, match="hidden_layer_sizes"):
         _ = shop_model.coefs_
     assert not hasattr(MLPClassifier(), "coefs_")
+
+
+def test_members_of_a_plain_network_are_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="n_members is ignored"):
+        MLPRegressor(**PLAIN, n_members=3).fit(X, X[:, 0])

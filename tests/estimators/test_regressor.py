@@ -28,7 +28,7 @@ def test_quantiles_cover_their_share_in_the_order_asked():
         x = numbers(3000, seed)
         return x, 100 + x[:, 0] + np.random.default_rng(seed + 9).exponential(size=3000)
 
-    model = MLPRegressor(quantiles=[0.9, 0.1, 0.5], **RECIPE).fit(*table(0))
+    model = MLPRegressor(quantiles=[0.9, 0.1, 0.5], n_members=4, random_state=0).fit(*table(0))
     x, y = table(1)
     found = model.predict_quantiles(x)
     np.testing.assert_allclose((y[:, None] < found).mean(axis=0), [0.9, 0.1, 0.5], atol=0.06)
@@ -45,7 +45,6 @@ def test_quantiles_cover_their_share_in_the_order_asked():
         ({"hidden_layer_sizes": (0,)}, "hidden_layer_sizes"),
         ({"n_iter_no_change": 0}, "n_iter_no_change"),
         ({"n_members": 0}, "n_members"),
-        ({"n_members": 3, "max_iter": 5}, "single plain network"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"max_time": 0}, "max_time"),
     ],

@@ -63,6 +63,7 @@ def test_a_bare_record_is_one_row(shop_model):
     assert shop_model.predict(records(frame)[0]) == shop_model.predict(frame[:1])
 
 
+@pytest.mark.filterwarnings("ignore:column 'till' looks like numbers")
 def test_polars_is_learned_as_pandas_is():
     frame, y = shop()
     frame = frame.assign(till=frame["till"].astype(str), price=frame["price"] - 1e9)
