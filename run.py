@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -87,7 +88,8 @@ def gpu_steps(out):
         return [*MLPCORE, "bench", "--device", "cuda", "--json", out / f"{name}.json", *options]
 
     tests = ["-m", "pytest", "-m", "gpu", "-v", "--continue-on-collection-errors"]
-    tests += ["--numprocesses", str(min(8, os.cpu_count() or 1))]  # Most of it is compiling.
+    if find_spec("xdist") or any(WHEELS.glob("pytest_xdist-*.whl")):
+        tests += ["--numprocesses", str(min(8, os.cpu_count() or 1))]  # Most of it is compiling.
     reduced = ["--precision", "bf16", "--workloads", "wide", "--mode", "inference"]
     compiled = ["--peers", "jax", "torch", "torch.compile", "--workloads", "field", "wide"]
     return [

@@ -204,6 +204,7 @@ def to_host(x: Array) -> NDArray[Any]:
     if not is_foreign(x) or compat.is_jax_array(x):
         return np.asarray(x)
     if compat.is_cupy_array(x):
+        _forbid_forked_cuda()  # "auto" may have left the weights on a card
         return np.asarray(x.get())
     if compat.is_torch_array(x):
         return np.asarray(x.cpu().resolve_neg())

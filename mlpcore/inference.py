@@ -19,6 +19,7 @@ from mlpcore.store import Residence, Store
 
 # Rows go through in pieces of about this many values a layer, so memory does not grow with them.
 _HOST_PIECE, _CARD_PIECE = 1 << 20, 1 << 26
+_widest_values: weakref.WeakKeyDictionary[Architecture, int] = weakref.WeakKeyDictionary()
 
 
 def pieces(
@@ -29,8 +30,14 @@ def pieces(
 
 
 def _piece_rows(architecture: Architecture, place: Place) -> int:
-    widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
-    return max(256, (_HOST_PIECE if place is CPU else _CARD_PIECE) // widest)
+    if place is CPU:
+        widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
+        return max(256, _HOST_PIECE // widest)
+    # A card's pieces are large, so values inside a layer count too: all of an ensemble is one.
+    if architecture not in _widest_values:
+        widths = (n.width for n in architecture.forward.nodes() if n.rows == ROWS)
+        _widest_values[architecture] = max(architecture.n_in, *widths)
+    return max(256, _CARD_PIECE // _widest_values[architecture])
 
 
 def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:

@@ -150,6 +150,51 @@ def test_host_data_larger_than_the_card_goes_through_in_pieces(machine, monkeypa
     np.testing.assert_allclose(net(x), twin(x), 1e-4, 1e-5)
 
 
+def test_pieces_allow_for_values_inside_a_layer(machine, monkeypatch):
+    monkeypatch.setattr(inference, "_CARD_PIECE", 256 * 64)
+    x = np.tile(X, (100, 1))
+    machine.memory_bytes = 8 * 4 * inference._CARD_PIECE
+    ours, theirs = (
+        mlpcore.Ensemble([MLP([4, 64, 1], device=d, seed=seed) for seed in (0, 1)])
+        for d in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(ours(x), theirs(x), 1e-4, 1e-5)
+
+
+def test_an_ensemble_trains_alike_on_a_card_and_the_cpu(card):
+    ours, theirs = (
+        mlpcore.Ensemble([MLP([4, 9, 3], device=d, seed=seed) for seed in (0, 1)])
+        for d in ("cuda", "cpu")
+    )
+    options = FIT | {"optimizer": mlpcore.SGD(0.1), "rows": "bootstrap"}
+    ours.fit(card.put(X), card.put(LABELS), **options)
+    theirs.fit(X, LABELS, **options)
+    np.testing.assert_allclose(ours.spread(card.put(X)).get(), theirs.spread(X), 1e-4, 1e-5)
+
+
+def test_a_group_trains_alike_on_a_card_and_the_cpu(card):
+    def objective(xp, group, data):
+        return xp.mean((group.scale * group.net(data["x"]) - 1) ** 2)
+
+    ours, theirs = (
+        mlpcore.Group(net=MLP([4, 9, 1], device=d, seed=0), scale=2.0) for d in ("cuda", "cpu")
+    )
+    for group, x in ((ours, card.put(X)), (theirs, X)):
+        group.fit(
+            {"x": x}, objective=objective, optimizer=mlpcore.SGD(0.01), epochs=2, progress=False
+        )
+    assert_same_weights(ours, theirs)
+
+
+def test_a_forked_child_learns_why_weights_left_on_a_card_are_out_of_reach(machine, monkeypatch):
+    monkeypatch.setattr("mlpcore.training.problem.GPU_STEP_WORK", 10)
+    net = MLP([4, 3], seed=0)
+    net.step(X, LABELS, loss="cross_entropy")
+    monkeypatch.setattr(dispatch, "_cuda_process", -1)
+    with pytest.raises(dispatch.DeviceError, match="spawn"):
+        net(X)
+
+
 @pytest.mark.parametrize("compile", ["auto", True])
 def test_out_of_memory_says_what_to_lower_and_loses_nothing(card, compile, request):
     if compile is True:

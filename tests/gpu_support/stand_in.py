@@ -48,6 +48,10 @@ class Device:
     def __init__(self, device=None):
         self.id = machine.current if device is None else int(device)
 
+    def __eq__(self, other):
+        """Which leaves it unhashable, as CuPy's is."""
+        return isinstance(other, Device) and self.id == other.id
+
     def __int__(self):
         return self.id
 
