@@ -11,7 +11,7 @@ from mlpcore.backends import dispatch, programs
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import crosses_rows, tangent
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, substitute
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, substitute
 from mlpcore.backends.graph.recorded import Recorded, lift, placeholder, with_shape
 from mlpcore.inputs import converted, host_array, real_array
 from mlpcore.names import whole_number
@@ -76,6 +76,12 @@ def _slope(y: Node, variable: Node, columns: tuple[int, ...], x: Node) -> Node:
         raise ValueError(
             "a derivative needs each row to depend on that row alone, "
             "which a mean over rows, or BatchNorm in training, does not allow"
+        )
+    reads = set(ordered([y]))
+    if x in reads and variable not in reads:
+        raise ValueError(
+            "the function to differentiate ignores its argument and reads the points from outside, "
+            "so its derivative would be 0: compute the result from the argument"
         )
     for column in columns:
         direction = np.eye(1, variable.width, column, dtype=variable.dtype)

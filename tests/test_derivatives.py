@@ -95,6 +95,20 @@ def test_a_product_that_mixes_plain_points_is_refused():
         MLP([2, 1]).gradients({}, objective=objective)
 
 
+def test_a_result_computed_beforehand_is_refused_and_a_constant_is_not():
+    def beforehand(xp, net, d):
+        u = net(d["p"])
+        return xp.mean((derivative(lambda p: u, 0)(d["p"]) - u) ** 2)
+
+    def constant(xp, net, d):
+        slope = derivative(derivative(net, 0), 0)(d["p"]) + derivative(xp.ones_like, 0)(d["p"])
+        return {"loss": xp.mean(net(d["p"])), "slope": slope}
+
+    with pytest.raises(ValueError, match="ignores its argument"):
+        MLP([2, 1]).step({"p": P}, objective=beforehand)
+    assert not MLP([2, 1]).step({"p": P}, objective=constant)["slope"].any()
+
+
 @pytest.mark.parametrize("points", [lambda d: d["x"], lambda d: X], ids=["data", "plain"])
 def test_with_dropout_it_is_the_derivative_under_the_mask_of_the_function(points, compile):
     def objective(xp, net, d):
