@@ -158,7 +158,7 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
     ) -> Fitted:
         table, is_plain, design = given.table, settings is not None, self._design(settings)
         task = self._learn_task(given, is_plain)
-        knots = 0 if is_plain else recipe.knots_for(table.width)
+        knots = 0 if is_plain else recipe.knots_for(table.rows, table.width)
         complete = not (given.incremental or self.warm_start)
         preparation = Preparation.learn(table, Treatment(not is_plain, knots, complete))
         if settings is not None:

@@ -1,6 +1,5 @@
 """An estimator's file: its model's, with the columns and the task in the header."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -33,8 +32,6 @@ def save(estimator: Estimator, path: PathLike, training_state: bool) -> None:
         "design": fitted.design,
         "epochs": fitted.epochs,
     }
-    if len(json.dumps(contents.header)) >= container._LONGEST_HEADER - 100:
-        raise ValueError("the table has too many columns or categories for a file: pickle it")
     container.write(path, contents)
 
 

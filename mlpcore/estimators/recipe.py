@@ -18,7 +18,6 @@ from mlpcore.estimators.examples import Batches, Best, Examples, Rows
 from mlpcore.estimators.preparation import Preparation
 from mlpcore.estimators.tasks import Classification, Task
 
-_MOST_RAMPS = 640
 _FOLDS, _MOST_HELD_OUT = 8, 20_000
 # With fewer rows, holding some out costs more than it tells.
 _LEAST_ROWS_TO_SPLIT = 80
@@ -29,8 +28,8 @@ _EPOCHS, _LEAST_STEPS, _MOST_ROWS_SEEN = 25, 700, 4_000_000
 _CHECKS = 20
 
 
-def knots_for(columns: int) -> int:
-    knots = min(32, _MOST_RAMPS // columns)
+def knots_for(rows: int, columns: int) -> int:
+    knots = min(32, (256 if rows < 2_000 else 640) // columns)
     return knots if knots >= 4 else 0
 
 
@@ -60,17 +59,22 @@ class _Annealing:
     """A cosine over the steps or over a member's share of the time, whichever ends first."""
 
     steps: int
-    seconds: float
+    deadline: float
+    turns_left: int
+    """The members that this one's core has yet to train, itself included."""
     began: float | None = None
 
     def __post_init__(self) -> None:
         self.cosine = Cosine(_PEAK_RATE, self.steps, self.steps // 20)
 
     def time_spent(self) -> float:
-        return 0 if self.began is None else (time.monotonic() - self.began) / self.seconds
+        if self.began is None:
+            return 0
+        allowed = max(1e-6, (self.deadline - self.began) / self.turns_left)
+        return (time.monotonic() - self.began) / allowed
 
     def __call__(self, step: int) -> float:
-        if self.seconds < math.inf and step and self.began is None:
+        if self.deadline < math.inf and self.began is None:
             self.began = time.monotonic()
         return self.cosine(max(step, int(self.time_spent() * self.steps)))
 
@@ -101,7 +105,11 @@ def train(
     epochs = max(_EPOCHS, _LEAST_STEPS // max(batches, 3))
     epochs = max(1, min(epochs, _MOST_ROWS_SEEN // count))
     turns = -(-len(ensemble) // budget.threads)
-    schedules = [_Annealing(epochs * batches, budget.seconds / turns) for _ in ensemble]
+    deadline = time.monotonic() + budget.seconds
+    schedules = [
+        _Annealing(epochs * batches, deadline, turns - position // budget.threads)
+        for position in range(len(ensemble))
+    ]
     every = max(1, epochs // _CHECKS)
     histories = _fit(
         ensemble,
@@ -124,9 +132,11 @@ def train(
 
 
 def train_once(ensemble: Ensemble, examples: Examples, task: Task, budget: Budget) -> list[History]:
-    """One pass, for `partial_fit`: with no end in sight, the learning rate is low and steady."""
+    """One pass, for `partial_fit`: with no end in sight, the learning rate is steady."""
     rows = [examples.usable] * len(ensemble)
-    return _fit(ensemble, examples, task, rows, 128, budget, optimizer=_optimizer(1e-3), epochs=1)
+    return _fit(
+        ensemble, examples, task, rows, 128, budget, optimizer=_optimizer(_PEAK_RATE / 3), epochs=1
+    )
 
 
 def _fit(

@@ -123,16 +123,15 @@ class Dataset:
 
     def placeholders(self) -> dict[str, Any]:
         """The data as a recorded function receives it."""
+        return {name: self._recorded(name, entry) for name, entry in self.entries.items()}
 
-        def recorded(name: str, entry: Column | tuple[Column, ...] | float) -> Any:
-            if isinstance(entry, float):
-                return placeholder(f"number/{name}", (), self.dtype)
-            if not isinstance(entry, Column):
-                return tuple(recorded(name, each) for each in entry)
-            shape = entry.axis, entry.values.shape[1]
-            return placeholder(entry.name, shape[: entry.ndim], entry.dtype)
-
-        return {name: recorded(name, entry) for name, entry in self.entries.items()}
+    def _recorded(self, name: str, entry: Column | tuple[Column, ...] | float) -> Any:
+        if isinstance(entry, float):
+            return placeholder(f"number/{name}", (), self.dtype)
+        if not isinstance(entry, Column):
+            return tuple(self._recorded(name, each) for each in entry)
+        shape = entry.axis, entry.values.shape[1]
+        return placeholder(entry.name, shape[: entry.ndim], entry.dtype)
 
     @property
     def on_card(self) -> bool:

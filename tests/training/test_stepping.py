@@ -1,3 +1,5 @@
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -90,3 +92,16 @@ def test_steps_from_several_threads_all_count():
     for _ in range(100):
         alone.step(X, Y)
     assert everything(shared) == everything(alone)
+
+
+def test_a_batch_is_freed_without_waiting_for_the_collector():
+    net = MLP([2, 1], compile=False)
+    batch = np.ones((4, 2), np.float32)
+    alive = weakref.ref(batch)
+    gc.disable()
+    try:
+        net.step({"x": batch}, objective=lambda xp, model, data: xp.mean(model(data["x"])))
+        del batch
+        assert alive() is None
+    finally:
+        gc.enable()
