@@ -169,7 +169,7 @@ class Fit:
 
     def _end_epoch(self, loss: float, place: Place) -> bool:
         """Record an epoch, and say whether to stop."""
-        history, callback = self.state.history, self.options.callback
+        history = self.state.history
         history.loss.append(loss)
         history.device = place.name
         if self.held_out is not None:
@@ -178,8 +178,27 @@ class Fit:
         history.seconds += now - self._lap
         self._lap = now
         self.bar.update(history)
-        is_asked = callback is not None and _is_true(callback(history))
-        return is_asked or self._is_out_of_patience()
+        return self._callback_stops(history) or self._is_out_of_patience()
+
+    def _callback_stops(self, history: History) -> bool:
+        if self.options.callback is None:
+            return False
+        before = self._read_once()
+        stops = _is_true(self.options.callback(history))
+        if not stops and self._read_once() != before:
+            raise ValueError(
+                "the objective changed during fit, which reads its numbers and arrays once: "
+                "to vary them, call step, or give fit an iterable of batches"
+            )
+        return stops
+
+    def _read_once(self) -> object:
+        """What a fit on arrays takes from the user's function and numbers at its start."""
+        if self.data is None or self.problem.fixed_loss is not None:
+            return None
+        names = self.source if isinstance(self.source, Mapping) else ()
+        numbers = {name: self.source[name] for name in names if np.isscalar(self.source[name])}
+        return self.problem.task(self.data).graph, numbers
 
     def _validate(self, held_out: Dataset, place: Place) -> None:
         history = self.state.history

@@ -142,3 +142,17 @@ def test_functions_of_xp_take_a_captured_array(name):
 
     found = Group(k=1.0).step({}, objective=objective)["value"]
     np.testing.assert_allclose(found, getattr(np, name)(X[0] - 0.5))
+
+
+@pytest.mark.parametrize("changed", ["captured", "data"])
+def test_fit_refuses_a_number_that_its_callback_changes(net, changed):
+    holders = {"captured": {"w": 1.0}, "data": {"x": X, "w": 1.0}}
+
+    def objective(xp, m, d):
+        return holders["captured"]["w"] * d["w"] * xp.mean(m(d["x"]))
+
+    def anneal(history):
+        holders[changed]["w"] *= 2
+
+    with pytest.raises(ValueError, match="changed during fit"):
+        net.fit(holders["data"], objective=objective, epochs=2, callback=anneal)
