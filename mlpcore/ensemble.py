@@ -23,6 +23,7 @@ from mlpcore.names import choose, whole_number
 from mlpcore.network import Sequential
 from mlpcore.randomness import generator
 from mlpcore.side_by_side import SideBySide
+from mlpcore.training import recording
 from mlpcore.training.history import History
 from mlpcore.training.progress import ProgressBar
 from mlpcore.training.trainer import DivergenceError
@@ -78,6 +79,8 @@ class Ensemble(Sequence[Sequential]):
 
     def __call__(self, x: Any) -> Array:
         """The mean of the members' outputs."""
+        if recording.active():
+            return sum(member(x) for member in self) / len(self)
         return self._mean(x)
 
     def outputs(self, x: Any) -> Array:

@@ -137,3 +137,10 @@ def test_unknown_ids_are_refused():
 def test_mistakes_are_named(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attempt()
+
+
+def test_the_mean_has_derivatives():
+    ensemble = mlpcore.Ensemble([mlpcore.MLP([2, 4, 1], "tanh", seed=s) for s in range(2)])
+    x = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32)
+    expected = np.mean([member.jacobian(x)[:, :, 1] for member in ensemble], axis=0)
+    np.testing.assert_allclose(mlpcore.derivative(ensemble, 1)(x), expected, atol=1e-6)

@@ -129,7 +129,7 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         progress = None if self.verbose is None else bool(self.verbose)
         budget = recipe.Budget(threads, max(1e-3, deadline - time.monotonic()), progress)
         if settings is None:
-            _run_recipe(fitted, examples, held_out, budget, rng, incremental)
+            _run_recipe(fitted, examples, held_out, budget, incremental)
         else:
             solver = Solver(fitted.model, settings, fitted.task, fitted.plain_record, budget)
             fitted.epochs = solver.run(examples, held_out, rng, incremental)
@@ -248,7 +248,6 @@ def _run_recipe(
     examples: Examples,
     held_out: Rows | None,
     budget: recipe.Budget,
-    rng: np.random.Generator,
     incremental: bool,
 ) -> None:
     if incremental:
@@ -256,5 +255,5 @@ def _run_recipe(
     else:
         for member in fitted.model:  # after a warm start, the schedule must begin again
             member._model.clock.schedules.clear()
-        histories = recipe.train(fitted.model, examples, fitted.task, held_out, budget, rng)
+        histories = recipe.train(fitted.model, examples, fitted.task, held_out, budget)
     fitted.epochs = max(len(history.loss) for history in histories)

@@ -35,7 +35,8 @@ def kind_of(values: Values) -> Kind:
         return "date"
     if values.dtype.kind in "US":  # what NumPy makes of a whole table with any text in it
         return "category" if np.isinf(numbers(np.unique(values))).any() else "number"
-    types = {type(value) for value in values if not is_missing(value)}
+    filled = (value for value in values if not (isinstance(value, str) and not value))
+    types = {type(value) for value in filled if not is_missing(value)}
     if all(issubclass(each, (*_NUMBERS, datetime.timedelta)) for each in types):
         return "number"
     return "date" if all(issubclass(each, _DATES) for each in types) else "category"

@@ -16,16 +16,16 @@ from mlpcore import Activation, Cosine, Dropout, Ensemble, History, Layer, Linea
 from mlpcore.estimators.encoder import Encoder
 from mlpcore.estimators.examples import Batches, Best, Examples, Rows
 from mlpcore.estimators.preparation import Preparation
-from mlpcore.estimators.tasks import Classification, Task
+from mlpcore.estimators.tasks import Task
+from mlpcore.randomness import generator
 
 _FOLDS, _MOST_HELD_OUT = 8, 20_000
-# With fewer rows, holding some out costs more than it tells.
-_LEAST_ROWS_TO_SPLIT = 80
+_LEAST_ROWS_TO_SPLIT = 2 * _FOLDS
 _PEAK_RATE = 1.5e-2
 # Small tables need more epochs to make up the steps, and huge ones get fewer.
 _EPOCHS, _LEAST_STEPS, _MOST_ROWS_SEEN = 25, 700, 4_000_000
 # How often in a run each member is scored on its held-out rows.
-_CHECKS = 20
+_CHECKS = 30
 
 
 def knots_for(rows: int, columns: int) -> int:
@@ -92,9 +92,8 @@ def train(
     task: Task,
     validation: Rows | None,
     budget: Budget,
-    rng: np.random.Generator,
 ) -> list[History]:
-    held_out = _folds(examples, task, len(ensemble), rng) if validation is None else []
+    held_out = _folds(examples, task, ensemble) if validation is None else []
     rows = [examples.without(fold) for fold in held_out] or [examples.usable] * len(ensemble)
     judged: list[Any] = [examples.take(fold) for fold in held_out] or [validation] * len(ensemble)
     best = [Best(net, own, task.error) for net, own in zip(ensemble, judged, strict=True) if own]
@@ -110,7 +109,11 @@ def train(
         _Annealing(epochs * batches, deadline, turns - position // budget.threads)
         for position in range(len(ensemble))
     ]
-    every = max(1, epochs // _CHECKS)
+    # More often at first, since a few noisy rows are learned by heart within a few epochs.
+    checked = {round(epochs * (k / _CHECKS) ** 2) for k in range(_CHECKS)}
+    for member, each in zip(ensemble, best, strict=False):
+        if member._model.clock.step:
+            each.check()
     histories = _fit(
         ensemble,
         examples,
@@ -121,12 +124,13 @@ def train(
         optimizer=[_optimizer(schedule) for schedule in schedules],
         epochs=epochs,
         stop=[lambda s=schedule: s.time_spent() >= 1 for schedule in schedules],
-        callback=[lambda h, b=b: len(h.loss) % every or b.check() for b in best] or None,
+        callback=[lambda h, b=b: b.check() if len(h.loss) in checked else None for b in best]
+        or None,
     )
     for each in best:
         each.check()
         each.restore()
-    if best and isinstance(task, Classification):
+    if best:
         _calibrate(task, ensemble, best, validation)
     return histories
 
@@ -167,20 +171,17 @@ def _fit(
     )
 
 
-def _folds(
-    examples: Examples, task: Task, members: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    order = examples.shuffled(task, rng)
+def _folds(examples: Examples, task: Task, ensemble: Ensemble) -> list[np.ndarray]:
+    # By the ensemble's own seed, so that after a warm start each member holds out the same rows.
+    order = examples.shuffled(task, generator(ensemble[0]._model.clock.seed, "validation"))
     if len(order) < _LEAST_ROWS_TO_SPLIT:
         return []
     # Folds of one size give every member the same compiled steps.
     size = examples.most_held_out(min(len(order) // _FOLDS, _MOST_HELD_OUT))
-    return [order[size * (i % _FOLDS) :][:size] for i in range(members)]
+    return [order[size * (i % _FOLDS) :][:size] for i in range(len(ensemble))]
 
 
-def _calibrate(
-    task: Classification, ensemble: Ensemble, best: list[Best], own: Rows | None
-) -> None:
+def _calibrate(task: Task, ensemble: Ensemble, best: list[Best], own: Rows | None) -> None:
     if own is not None:
         task.calibrate(ensemble(own.x), own.y, own.weights)
         return

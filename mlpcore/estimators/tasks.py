@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -152,6 +152,8 @@ class Regression:
     scale: list[float]
     quantiles: list[float]
     poisson: bool = False
+    shifts: list[float] | None = None
+    """What `calibrate` adds to each quantile's output."""
 
     def __post_init__(self) -> None:
         self.targets = len(self.center)
@@ -199,7 +201,8 @@ class Regression:
 
     def levels(self, output: Matrix) -> Matrix:
         """(rows, targets, quantiles), in an order that never crosses."""
-        own = output[:, self.targets :].reshape(len(output), -1, self.targets)
+        shifted = output[:, self.targets :] + (self.shifts or 0.0)
+        own = shifted.reshape(len(output), -1, self.targets)
         ranks = np.argsort(np.argsort(self.quantiles))
         return np.asarray(np.sort(own * self._scale + self._center, axis=1)[:, ranks].mT)
 
@@ -210,8 +213,17 @@ class Regression:
         truth = target * self._scale + self._center
         return float(r2_score(truth, self.means(output), sample_weight=weights))
 
+    def calibrate(self, output: Matrix, target: Matrix, weights: Matrix | None) -> None:
+        """Shift each quantile until it has its share of the held-out rows below it."""
+        misses = np.tile(target, len(self.quantiles)) - output[:, self.targets :]
+        shares = np.repeat(self.quantiles, self.targets)
+        self.shifts = [
+            float(np.quantile(miss, share, method="inverted_cdf", weights=weights))
+            for miss, share in zip(misses.T, shares, strict=True)
+        ]
+
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("center", "scale", "quantiles", "poisson")}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Regression:

@@ -88,3 +88,12 @@ def test_the_validation_set_sets_the_confidence():
     )
     assert sure.mean() > 0.9
     assert unsure.mean() < 0.6
+
+
+def test_a_small_noisy_table_is_not_predicted_with_confidence():
+    x = numbers(2060)
+    y = x[:, 0] + np.random.default_rng(1).logistic(size=len(x)) > 0
+    model = MLPClassifier(random_state=0, warm_start=True)
+    for _ in range(2):
+        chance = model.fit(x[:60], y[:60]).predict_proba(x[60:])[:, 1]
+        assert -np.log(np.where(y[60:], chance, 1 - chance)).mean() < 0.8

@@ -52,3 +52,17 @@ def test_quantiles_cover_their_share_in_the_order_asked():
 def test_wrong_parameters_are_named(wrong, message):
     with pytest.raises(ValueError, match=message):
         MLPRegressor(**wrong).fit(X, X[:, 0])
+
+
+def test_quantiles_of_a_small_noisy_table_are_not_too_narrow():
+    x = numbers(2060)
+    y = x[:, 0] + np.random.default_rng(1).normal(size=len(x))
+    model = MLPRegressor(quantiles=[0.1, 0.9], random_state=0).fit(x[:60], y[:60])
+    low, high = model.predict_quantiles(x[60:]).T
+    assert 0.65 < np.mean((low < y[60:]) & (y[60:] < high)) < 0.95
+
+
+def test_a_blank_among_numbers_is_a_missing_number():
+    records = [{"a": value if i % 20 else ""} for i, value in enumerate(X[:, 0].tolist())]
+    model = MLPRegressor(**RECIPE).fit(records, X[:, 0])
+    assert model.predict([{"a": -0.77}, {"a": 0.77}]) == pytest.approx([-0.77, 0.77], abs=0.15)
