@@ -31,7 +31,7 @@ class DeviceError(RuntimeError):
         self.cause, self.fix = cause, fix
 
     def __str__(self) -> str:
-        return f"{self.cause}; {self.fix}"
+        return f"{self.cause}; {self.fix}" if self.fix else self.cause
 
 
 @dataclass(frozen=True)

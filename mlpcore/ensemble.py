@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -87,13 +88,15 @@ class Ensemble(Sequence[Sequential]):
         """Each member's output, along a new first axis."""
         joined = self._each(x)
         xp = dispatch.place_of(joined).xp
-        apart = xp.reshape(joined, (*joined.shape[:-1], len(self), self[0].n_out))
-        return xp.moveaxis(apart, -2, 0)
+        with dispatch.beside(joined):
+            apart = xp.reshape(joined, (*joined.shape[:-1], len(self), self[0].n_out))
+            return xp.moveaxis(apart, -2, 0)
 
     def spread(self, x: Any) -> Array:
         """The standard deviation of the members' outputs."""
         outputs = self.outputs(x)
-        return dispatch.place_of(outputs).xp.std(outputs, axis=0)
+        with dispatch.beside(outputs):
+            return dispatch.place_of(outputs).xp.std(outputs, axis=0)
 
     def fit(
         self,
@@ -115,7 +118,6 @@ class Ensemble(Sequence[Sequential]):
         if y is not None:
             x, y = real_array(x, "x"), real_array(y, "y")  # once, not in each member
         threads = thread_count() if threads is None else whole_number("threads", threads)
-        workers = min(threads, len(self)) if self.device == "cpu" else 1
         own_options = [self._options_of(position, options, x) for position in range(len(self))]
         ended = threading.Event()
 
@@ -130,6 +132,11 @@ class Ensemble(Sequence[Sequential]):
                 raise
 
         bar = ProgressBar(progress, len(self), unit="member")
+        if self.device != "cpu" or dispatch.card_of(x):
+            # A card's stream belongs to a thread, and the data may be waiting on the caller's.
+            with closing(bar):
+                return _in_turn(train, len(self), bar)
+        workers = min(threads, len(self))
         # A member to a core: its weights stay in that core's cache, and no step waits for another.
         with threads_limited(threads if workers == 1 else 1), ThreadPoolExecutor(workers) as pool:
             try:
@@ -168,6 +175,21 @@ class Ensemble(Sequence[Sequential]):
             whole.header["members"].append(own.header)
             whole.tensors |= {f"{position}|{name}": array for name, array in own.tensors.items()}
         return whole
+
+
+def _in_turn(train: Callable[[int], History], count: int, bar: ProgressBar) -> list[History]:
+    histories, finished, diverged = [], History(), []
+    for position in range(count):
+        try:
+            histories.append(history := train(position))
+            finished.loss += history.loss[-1:] or [math.nan]
+        except DivergenceError as error:
+            diverged.append(error)
+            finished.loss.append(math.nan)
+        bar.update(finished)
+    if diverged:
+        raise diverged[0]
+    return histories
 
 
 def _await(runs: list[Future[History]], bar: ProgressBar) -> None:

@@ -17,6 +17,7 @@ from mlpcore.training.splitting import interleaved
 
 # A sparse table of more values than this is made dense one batch at a time.
 _MOST_DENSE_VALUES = 1 << 25
+_FEW_ROWS, _MOST_KEPT = 500, 40
 
 
 @dataclass
@@ -101,13 +102,21 @@ class Best:
         self.error, self.errors = math.inf, list[float]()
         self.weights: dict[str, Matrix] = {}
         self.outputs = np.zeros((len(held_out.y), network.n_out))
+        self._earlier: list[Matrix] = []
 
     def check(self) -> None:
         outputs = self.network(self.held_out.x)
         self.errors.append(self.measure(outputs, self.held_out.y, self.held_out.weights))
+        if len(outputs) <= _FEW_ROWS and len(self._earlier) < _MOST_KEPT:
+            self._earlier.append(outputs)
         if self.errors[-1] < self.error:
             self.error, self.outputs = self.errors[-1], outputs
             self.weights = self.network.state_dict()
+
+    def fair_outputs(self, other: Best) -> Matrix:
+        """Few rows flatter the check that they chose, so take them at the one `other` chose."""
+        chosen = int(np.argmin(other.errors))
+        return self._earlier[chosen] if chosen < len(self._earlier) else self.outputs
 
     def restore(self) -> None:
         if self.weights:

@@ -187,7 +187,7 @@ def _calibrate(task: Task, ensemble: Ensemble, best: list[Best], own: Rows | Non
         return
     weights = [each.held_out.weights for each in best if each.held_out.weights is not None]
     task.calibrate(
-        np.concatenate([each.outputs for each in best]),
+        np.concatenate([each.fair_outputs(best[i - 1]) for i, each in enumerate(best)]),
         np.concatenate([each.held_out.y for each in best]),
         np.concatenate(weights) if weights else None,
     )

@@ -36,7 +36,8 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def _learn_task(self, given: Given, is_plain: bool) -> Regression:
         design = self._design(self._plain_settings())
         return Regression.learn(
-            given.y if given.weights is None else given.y[given.weights > 0],
+            given.y,
+            given.weights,
             scaled=not is_plain,
             complete=not (given.incremental or self.warm_start),
             quantiles=design["quantiles"],

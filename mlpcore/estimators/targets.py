@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from mlpcore.backends import dispatch
 from mlpcore.estimators import cells
 from mlpcore.estimators.cells import Floats, Values
 from mlpcore.inputs import host_array
@@ -37,7 +38,7 @@ def _as_array(y: Any) -> Values:
         return np.asarray(y.toarray())
     if np.ma.is_masked(y):
         return np.asarray(np.ma.filled(y.astype(object), np.nan))
-    values = np.asarray(y)
+    values = dispatch.to_host(y)
     if values.dtype.kind == "U" and isinstance(y, list | tuple):
         # NumPy spells any numbers among text, and NaN too, as text.
         given = np.array(y, object)

@@ -89,10 +89,10 @@ class Classification:
         return np.stack([p.argmax(axis=1) for p in self.probabilities(logits)], axis=1)
 
     def error(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
-        """The error rate. The loss, which worsens well before that does, only breaks ties."""
+        """The error rate. The loss worsens well before that does, but is steadier on few rows."""
         wrong = (self.codes(logits) != codes).mean(axis=1)
         loss = np.minimum(self.loss(np, logits, codes), 100)
-        return float(np.average(wrong + 1e-3 * loss, weights=weights))
+        return float(np.average(wrong + max(1e-3, (20 / len(codes)) ** 2) * loss, weights=weights))
 
     def score(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
         return float(np.average((self.codes(logits) == codes).all(axis=1), weights=weights))
@@ -162,16 +162,23 @@ class Regression:
 
     @classmethod
     def learn(
-        cls, y: Matrix, scaled: bool, complete: bool, quantiles: list[float], poisson: bool
+        cls,
+        y: Matrix,
+        weights: Matrix | None,
+        scaled: bool,
+        complete: bool,
+        quantiles: list[float],
+        poisson: bool,
     ) -> Regression:
         """A constant target is predicted exactly, unless more rows may come: not `complete`."""
-        values = _numbers(y)
+        values = _numbers(y if weights is None else y[weights > 0])
+        shares = None if weights is None else weights[weights > 0] / weights.max()
         center, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
         if scaled:
             size = np.abs(values).max(axis=0)
             size[size == 0] = 1
             units = values / size  # so that squares stay in range
-            center, scale = size * units.mean(axis=0), size * units.std(axis=0)
+            center, scale = size * np.average(units, 0, shares), size * units.std(axis=0)
             scale = scale if complete else np.where(scale > 0, scale, size)
         return cls(center.tolist(), scale.tolist(), quantiles, poisson)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from training_kit import distance, everything, small, values, weights
 
-from mlpcore import SGD, Adam, formulas
+from mlpcore import MLP, SGD, Adam, formulas
 from mlpcore.backends import programs
 
 X, Y = values()
