@@ -1,5 +1,6 @@
 import _thread
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -88,8 +89,12 @@ def test_ctrl_c_stops_every_member():
         if len(history.loss) == 2:
             _thread.interrupt_main()
 
-    with pytest.raises(KeyboardInterrupt):
-        ensemble.fit(X, Y, epochs=10**9, callback=[interrupt, None, None], threads=2)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ensemble.fit(X, Y, epochs=10**5, callback=[interrupt, None, None], threads=2)
+    finally:
+        signal.signal(signal.SIGINT, usual)
     assert_same_weights(ensemble[2], member(2))  # its turn never came
     assert np.isfinite(ensemble(X)).all()
 
