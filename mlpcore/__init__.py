@@ -1,14 +1,14 @@
 """mlpcore: a fast engine for multilayer perceptrons, written once against the Array API."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from mlpcore import formulas
-from mlpcore.approximation.entry import approximate
-from mlpcore.approximation.result import ApproximationError
 from mlpcore.backends.dispatch import DeviceError
 from mlpcore.backends.graph.recorded import RecordingError
 from mlpcore.container import FileFormatError
 from mlpcore.derivatives import derivative
 from mlpcore.device_list import devices
-from mlpcore.diagnosis.checkup import diagnose
 from mlpcore.ensemble import Ensemble
 from mlpcore.formulas.special import stop_gradient
 from mlpcore.group import Group
@@ -29,6 +29,11 @@ from mlpcore.optimizers import LBFGS, SGD, Adam, AdamW, Muon
 from mlpcore.schedules import Cosine, OneCycle, Warmup
 from mlpcore.training.history import History
 from mlpcore.training.trainer import DivergenceError
+
+if TYPE_CHECKING:
+    from mlpcore.approximation.entry import approximate
+    from mlpcore.approximation.result import ApproximationError
+    from mlpcore.diagnosis.checkup import diagnose
 
 __version__ = "0.1.0"
 __all__ = [
@@ -67,3 +72,20 @@ __all__ = [
     "load",
     "stop_gradient",
 ]
+
+# Loaded on first use, to keep the import quick.
+_LATE = {
+    "approximate": "mlpcore.approximation.entry",
+    "ApproximationError": "mlpcore.approximation.result",
+    "diagnose": "mlpcore.diagnosis.checkup",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module 'mlpcore' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATE[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})
