@@ -34,7 +34,7 @@ def test_scikit_learn_on_fashion_mnist(record_property):
     chances = net(x)
     np.testing.assert_array_equal(chances.argmax(1), peer.predict(x))
     assert np.mean(chances.argmax(1) == read_bytes("t10k-labels-idx1-ubyte.gz", 8)) > 0.75
-    record_property("error", error := np.abs(chances - peer.predict_proba(x)).max())
+    record_property("error", float(error := np.abs(chances - peer.predict_proba(x)).max()))
     assert error < 1e-5
 
 
@@ -66,5 +66,5 @@ def test_a_feed_forward_block_of_minilm(record_property):
     found, single, exact = net(x), peer(torch.float32), peer(torch.float64)
     pairs = {"apart": (found, single), "ours": (found, exact), "pytorch": (single, exact)}
     errors = {name: float((a - b).abs().max()) for name, (a, b) in pairs.items()}
-    record_property("errors", errors | {"largest": float(exact.abs().max())})
+    record_property("errors", float(errors | {"largest": float(exact.abs().max())}))
     assert max(errors.values()) < 16 * np.finfo(np.float32).eps * exact.abs().max()

@@ -55,7 +55,7 @@ def worst_error(name, dtype):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_four_units_in_the_last_place(name, dtype, processor, record_property):
     error = worst_error(name, dtype)
-    record_property("ulp", error)
+    record_property("ulp", float(error))
     assert error <= 4
 
 
