@@ -66,5 +66,5 @@ def test_a_feed_forward_block_of_minilm(record_property):
     found, single, exact = net(x), peer(torch.float32), peer(torch.float64)
     pairs = {"apart": (found, single), "ours": (found, exact), "pytorch": (single, exact)}
     errors = {name: float((a - b).abs().max()) for name, (a, b) in pairs.items()}
-    record_property("errors", float(errors | {"largest": float(exact.abs().max())}))
+    record_property("errors", errors | {"largest": float(exact.abs().max())})
     assert max(errors.values()) < 16 * np.finfo(np.float32).eps * exact.abs().max()
