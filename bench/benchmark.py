@@ -19,7 +19,12 @@ from mlpcore.bench.workloads import Case
 STARTUP_ROUNDS = 3
 
 
-def run(settings: Settings, console: Console, progress: Console) -> Results:
+def run(
+    settings: Settings,
+    console: Console,
+    progress: Console,
+    report: Callable[[Results, Console], None] = tables.show,
+) -> Results:
     """Measure, then print the tables: after Ctrl-C, those of the cases that were finished."""
     versions = {"python": platform.python_version(), "numpy": np.__version__}
     results = Results(settings.hardware, versions)
@@ -33,7 +38,7 @@ def run(settings: Settings, console: Console, progress: Console) -> Results:
                 progress.print(f"[{done}/{total}] {line}", markup=False, soft_wrap=True)
     finally:
         console.print()
-        tables.show(results, console)
+        report(results, console)
     if settings.plot and results.measurements:
         export.write_chart(results, settings.plot)
     return results

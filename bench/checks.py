@@ -26,13 +26,16 @@ def check(problem: Problem, job: Job, first_output: Any, precision: str = "full"
         return
     if problem.case.mode == "steps":
         _check_last_row(problem, job.weights(), job.to_numpy(first_output), tolerance)
-    _check_learning(problem, job)
+    if problem.workload.learns:
+        _check_learning(problem, job)
+    else:
+        _check_moved(problem, _finite_weights(job), [problem.layers[-1].key("bias")])
 
 
 def _check_inference(problem: Problem, output: Array, tolerance: float) -> None:
-    shape = (len(problem.x), problem.workload.widths[-1])
-    if output.shape != shape or output.dtype != np.float32:
-        raise WrongAnswer(f"the output is {output.dtype} {output.shape}, not float32 {shape}")
+    shape, dtype = (len(problem.x), problem.workload.widths[-1]), problem.workload.dtype
+    if output.shape != shape or output.dtype != dtype:
+        raise WrongAnswer(f"the output is {output.dtype} {output.shape}, not {dtype} {shape}")
     if not np.isfinite(output).all():
         raise WrongAnswer("the output is not finite")
     rows = _spread_rows(problem)
@@ -56,18 +59,27 @@ def _check_learning(problem: Problem, job: Job) -> None:
 
     before = loss(problem.weights)
     for _ in range(EPOCHS_TO_LEARN):
-        weights = job.weights()
-        if not all(np.isfinite(value).all() for value in weights.values()):
-            raise WrongAnswer("training made the weights not finite")
+        weights = _finite_weights(job)
         after = loss(weights)
         if after < before:
             break
         job.run(1)
     else:
         raise WrongAnswer(f"the loss did not fall: {before:.4g} before, {after:.4g} after")
-    for key, start in problem.weights.items():
-        # A bias in front of a BatchNorm has no gradient.
-        if not key.endswith("bias") and np.array_equal(weights[key], start):
+    # A bias in front of a BatchNorm has no gradient.
+    _check_moved(problem, weights, [key for key in problem.weights if not key.endswith("bias")])
+
+
+def _finite_weights(job: Job) -> Weights:
+    weights = job.weights()
+    if not all(np.isfinite(value).all() for value in weights.values()):
+        raise WrongAnswer("training made the weights not finite")
+    return weights
+
+
+def _check_moved(problem: Problem, weights: Weights, keys: list[str]) -> None:
+    for key in keys:
+        if np.array_equal(weights[key], problem.weights[key]):
             raise WrongAnswer(f"training left {key} unchanged")
 
 

@@ -72,17 +72,20 @@ def _bench(arguments: Namespace) -> int:
     from rich.console import Console
 
     from mlpcore.bench import benchmark, ensembles
+    from mlpcore.bench.sweep import command, report
 
     # In a file there is no edge of the screen to fold the tables at.
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
     progress = Console(highlight=False, stderr=True)
-    if arguments.tables:
+    if arguments.sweep:
+        results = benchmark.run(command.settings(arguments), console, progress, report.show)
+    elif arguments.tables:
         if not all(map(find_spec, ("pandas", "sklearn", "narwhals"))):
             raise ValueError('--tables needs more packages: pip install ".[estimators]" pandas')
         from mlpcore.bench.accuracy import comparison
 
         return comparison.run(arguments, console, progress)
-    if arguments.ensembles:
+    elif arguments.ensembles:
         results = ensembles.run(ensembles.settings(arguments), console, progress)
     else:
         results = benchmark.run(options.settings(arguments), console, progress)

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 
 import mlpcore
+from mlpcore.bench import avx2
 
 # These pin OpenBLAS to kernels of another processor, or trade float32 for tf32.
 _DISTORTING = (
@@ -22,6 +23,7 @@ class Hardware:
     threads: int
     vector_bits: int
     precision: str = "full"  # Of the matrix products.
+    held_to_avx2: bool = False
 
     @property
     def is_gpu(self) -> bool:
@@ -49,6 +51,8 @@ def find(name: str) -> Hardware:
 def child_environment(hardware: Hardware, cache: str) -> dict[str, str]:
     """For `python -P`: the same modules as here, with compiled code kept in `cache`."""
     environment = {key: value for key, value in os.environ.items() if key not in _DISTORTING}
+    if hardware.held_to_avx2:
+        environment |= avx2.SWITCHES
     return environment | {
         "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
         "MLPCORE_CACHE": cache,

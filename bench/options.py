@@ -51,6 +51,12 @@ def declare(parser: ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write every result here as it comes")
     add("--plot", type=Path, metavar="FILE", help="draw a chart (.png, .svg or .pdf)")
     add("--ensembles", action="store_true", help="instead, train 32 members beside JAX's vmap")
+    add("--avx2", action="store_true", help="on AVX-512, hold all that have a switch to AVX2")
+    add = parser.add_argument_group("random workloads, instead of the standard ones").add_argument
+    add("--sweep", action="store_true", help="time them, and list the worst ratios first")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    add("--count", type=int, default=24, metavar="N", help="workloads (default: %(default)s)")
+    add("--numbers", type=int, nargs="+", metavar="N", help="only these of the seed's workloads")
     add = parser.add_argument_group("accuracy on tables, instead of speed").add_argument
     add("--tables", type=Path, metavar="FOLDER", help="of CSV files, each with its target last")
     add("--only", nargs="+", metavar="NAME", help="some of its tables (default: all)")
@@ -77,6 +83,10 @@ def settings(options: Namespace) -> Settings:
     device = replace(find(options.device), precision=precision)
     if precision != "full" and not device.is_gpu:
         raise ValueError(f"--precision {precision} is for GPUs: give --device cuda too")
+    if options.avx2:
+        if device.vector_bits != 512:
+            raise ValueError("--avx2 is for a CPU that runs at 512 bits: see mlpcore devices")
+        device = replace(device, vector_bits=256, held_to_avx2=True)
 
     timed = [mode for mode in modes if mode in MODES]
     cases = plan(workloads, timed, effort.epoch_operations, device.is_gpu)

@@ -75,13 +75,14 @@ class Problem:
             if layer.kind == "batch":
                 drawn[layer.key("running_mean")] = rng.normal(0, 0.1, n)
                 drawn[layer.key("running_var")] = rng.uniform(0.5, 1.5, n)
-        return {key: value.astype(np.float32) for key, value in drawn.items()}
+        return {key: value.astype(self.workload.dtype) for key, value in drawn.items()}
 
     @cached_property
     def x(self) -> Array:
         """The rows of one call, or of a whole epoch."""
         shape = (self.case.rows * self.case.steps, self.workload.widths[0])
-        return np.random.default_rng(1).standard_normal(shape, dtype=np.float32)
+        drawn = np.random.default_rng(1).standard_normal(shape, dtype=np.float32)
+        return drawn.astype(self.workload.dtype, copy=False)
 
     @cached_property
     def labels(self) -> Array:

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from mlpcore.bench import targets
+from mlpcore.bench import avx2, targets
 from mlpcore.bench.results import Measurement, Results, Startup
 from mlpcore.bench.targets import Verdict
 
@@ -57,6 +57,17 @@ def _mark(met: bool | None) -> str:
     return {True: "[green]met[/]", False: "[red]missed[/]", None: "-"}[met]
 
 
+def comparison(verdict: Verdict) -> list[str]:
+    """Cells for our time, the best peer and its time, their ratio and our share of the limit."""
+    return [
+        duration(verdict.seconds),
+        verdict.best_peer or "-",
+        duration(verdict.best_peer_seconds),
+        f"{verdict.speedup:.2f}×" if verdict.speedup else "-",
+        f"{verdict.share_of_limit:.0%}" if verdict.share_of_limit else "-",
+    ]
+
+
 def _verdicts(title: str, rows: Sequence[tuple[Measurement, Verdict]]) -> Table:
     headers = ("workload", "rows", "mlpcore", "best peer", "", "ratio", "limit", "target", "")
     table = new_table(title, *headers)
@@ -64,11 +75,7 @@ def _verdicts(title: str, rows: Sequence[tuple[Measurement, Verdict]]) -> Table:
         table.add_row(
             row.case.workload.name,
             f"{row.case.rows:,}",
-            duration(verdict.seconds),
-            verdict.best_peer or "-",
-            duration(verdict.best_peer_seconds),
-            f"{verdict.speedup:.2f}×" if verdict.speedup else "-",
-            f"{verdict.share_of_limit:.0%}" if verdict.share_of_limit else "-",
+            *comparison(verdict),
             duration(verdict.target),
             _mark(verdict.met),
         )
@@ -113,6 +120,9 @@ def _startups(startups: Sequence[Startup]) -> Table:
 
 def notes_on(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
     notes = [f"{results.hardware.name}: {results.hardware.description}"]
+    if results.hardware.held_to_avx2:
+        timed = dict.fromkeys(name for row in results.measurements for name in row.samples)
+        notes.append(avx2.note(timed))
     if results.hardware.is_gpu:
         notes.append(f"Precision: {results.hardware.precision}")
     if rates := [rate for row in results.measurements for rate in row.limits.get("memory", ())]:

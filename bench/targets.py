@@ -69,6 +69,8 @@ def _verdict(row: Measurement, highest_seen: float, hardware: Hardware) -> Verdi
     limits = {name: median(rates) for name, rates in row.limits.items()}
     bandwidth = limits.pop("memory", None)
     limit = max(highest_seen, *limits.values()) if limits else None
+    if limit and case.workload.dtype == "float64":
+        limit /= 2  # A vector holds half as many.
 
     required = ["jax", "torch"]
     if case.mode == "inference" and not gpu:

@@ -23,6 +23,8 @@ class Workload:
     norm: str | None
     rows: int
     batch_size: int | None
+    dtype: str = "float32"
+    learns: bool = True  # False where gradients may vanish, or the learning rate be too high.
 
 
 STANDARD = {

@@ -46,6 +46,7 @@ def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
         list(workload.widths),
         activation=workload.activation,
         norm=workload.norm,
+        dtype=workload.dtype,
         device=hardware.name,
         precision=hardware.precision,
         compile=not eager,

@@ -56,6 +56,7 @@ def configure(hardware: Hardware) -> None:
 
 def prepare(problem: Problem, hardware: Hardware) -> Job:
     configure(hardware)
+    jax.config.update("jax_enable_x64", problem.workload.dtype == "float64")
     network = Network(problem, hardware.is_gpu)
     run = {"inference": network.inference, "training": network.training, "steps": network.steps}
     return Job(run[problem.case.mode](), network.weights, units=problem.case.steps)

@@ -3,10 +3,11 @@
 from typing import Any
 
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from mlpcore.bench.hardware import Hardware
-from mlpcore.bench.job import Job, repeated_calls
+from mlpcore.bench.job import Job, Unsupported, repeated_calls
 from mlpcore.bench.problem import Layer, Problem
 from mlpcore.bench.workloads import NORMS
 
@@ -37,9 +38,12 @@ def prepare(problem: Problem, hardware: Hardware, one_thread: bool = False) -> J
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = 1 if one_thread else hardware.threads
-    session = onnxruntime.InferenceSession(
-        _model(problem).SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    try:
+        session = onnxruntime.InferenceSession(
+            _model(problem).SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except NoKernel:  # Many operators have none for float64.
+        raise Unsupported from None
     outputs = [session.get_outputs()[0].name]
     return Job(repeated_calls(lambda x: session.run(outputs, {"h0": x})[0], problem.x))
 
@@ -47,11 +51,12 @@ def prepare(problem: Problem, hardware: Hardware, one_thread: bool = False) -> J
 def _model(problem: Problem) -> Any:
     rows, widths = problem.case.rows, problem.workload.widths
     last = f"h{len(problem.layers)}"
+    element = helper.np_dtype_to_tensor_dtype(problem.x.dtype)
     graph = helper.make_graph(
         [node for layer in problem.layers for node in _nodes(layer)],
         problem.workload.name,
-        [helper.make_tensor_value_info("h0", TensorProto.FLOAT, [rows, widths[0]])],
-        [helper.make_tensor_value_info(last, TensorProto.FLOAT, [rows, widths[-1]])],
+        [helper.make_tensor_value_info("h0", element, [rows, widths[0]])],
+        [helper.make_tensor_value_info(last, element, [rows, widths[-1]])],
         [numpy_helper.from_array(value, key) for key, value in problem.weights.items()],
     )
     # The oldest formats that have the operators, so that older runtimes read them too.

@@ -29,7 +29,7 @@ def prepare(problem: Problem, hardware: Hardware) -> Job:
     if case.mode == "inference":
         model = MLPRegressor(**shape)
         with warnings.catch_warnings(action="ignore"):  # About a single target column.
-            model.partial_fit(problem.x[:1], np.zeros((1, n_out), np.float32))
+            model.partial_fit(problem.x[:1], np.zeros((1, n_out), workload.dtype))
         _set_weights(model, linears, problem.weights)
         run = repeated_calls(model.predict, problem.x)
         return Job(run, to_numpy=lambda output: output.reshape(-1, n_out))

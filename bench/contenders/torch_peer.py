@@ -62,6 +62,7 @@ class _Network:
     def __init__(self, problem: Problem, hardware: Hardware, compiled: bool) -> None:
         self.problem, self.hardware, self.compiled = problem, hardware, compiled
         self.model = nn.Sequential(*(_MODULES[layer.kind](layer) for layer in problem.layers))
+        self.model.to(getattr(torch, problem.workload.dtype))
         given = {key: torch.from_numpy(value) for key, value in problem.weights.items()}
         self.model.load_state_dict(self.model.state_dict() | given)
         self.model.to(hardware.name)

@@ -1,0 +1,1 @@
+"""`mlpcore bench --sweep`: random workloads, since what is timed gets tuned."""
