@@ -38,17 +38,20 @@ class Contents:
         return {name: array for (within, _, name), array in parted if within == section}
 
 
+def destination(path: PathLike) -> Path:
+    if not (folder := Path(path).parent).is_dir():
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {folder}")
+    return Path(path)
+
+
 def write(path: PathLike, contents: Contents) -> None:
-    path = Path(path)
     tensors = {name: np.asarray(array, order="C") for name, array in contents.tensors.items()}
     metadata = {"mlpcore": json.dumps({"format": FORMAT, **contents.header})}
     if len(metadata["mlpcore"]) > _LONGEST_HEADER:
         raise ValueError(
             "the model has too many layers, columns or categories to describe in a file: pickle it"
         )
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
-    with replacing(path) as temporary:
+    with replacing(destination(path)) as temporary:
         try:
             # Made here first, the file has the user's usual permissions to be given back.
             temporary.touch()

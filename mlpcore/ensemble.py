@@ -168,6 +168,12 @@ class Ensemble(Sequence[Sequential]):
         """Write every member to one file, atomically."""
         container.write(path, self._contents(training_state))
 
+    def to_onnx(self, path: PathLike, literal: bool = False) -> None:
+        """Write the mean of the members' outputs as an ONNX file, atomically."""
+        from mlpcore.export import networks
+
+        networks.write(self, path, literal)
+
     def _contents(self, training_state: bool) -> Contents:
         whole = Contents({"model": {"kind": "Ensemble"}, "members": []}, {})
         for position, member in enumerate(self):

@@ -15,7 +15,7 @@ from mlpcore.architecture import Architecture, Part, declared_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
-from mlpcore.container import Contents
+from mlpcore.container import Contents, PathLike
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
@@ -171,6 +171,15 @@ class Sequential(Trainable):
         architecture, given, rows = self._prepared(x)
         slopes = inference.jacobian(architecture, self._store, self._model.placement, rows)
         return _shaped(slopes, given, x)
+
+    def to_onnx(self, path: PathLike, literal: bool = False) -> None:
+        """Write what calling it computes as an ONNX file, atomically, for any number of rows.
+
+        `literal` spells out norms and activations, with their guards against overflow.
+        """
+        from mlpcore.export import networks
+
+        networks.write(self, path, literal)
 
     def _prepared(self, x: Any) -> tuple[Architecture, tuple[int, ...], Array]:
         if recording.active():

@@ -1,0 +1,1 @@
+"""Writing networks, ensembles and estimators as ONNX files."""
