@@ -73,6 +73,11 @@ def thread_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
+    return core_count(cgroup)
+
+
+def core_count(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that affinity and container quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):

@@ -163,7 +163,7 @@ def _fill(nodes: list[Node], jobs: list[Job], home: dict[Node, Kernel], outputs:
             continue
         first = home.get(n) or min(users[n], key=turn.__getitem__)
         computers = {first}
-        if n not in home and first.head is None and _cheap(n):
+        if n not in home and first.head is None and is_cheap(n):
             computers = users[n]
         elif n in from_memory or users[n] - computers:
             first.stores.insert(0, n)
@@ -175,7 +175,7 @@ def _fill(nodes: list[Node], jobs: list[Job], home: dict[Node, Kernel], outputs:
                 from_memory.add(arg)
 
 
-def _cheap(n: Node) -> bool:
+def is_cheap(n: Node) -> bool:
     """Whether computing a value again costs less than storing it."""
     return n.op not in COSTLY and sum(arg.shape == n.shape for arg in set(n.args)) <= 1
 
