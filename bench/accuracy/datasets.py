@@ -15,6 +15,7 @@ TASKS = ("classification", "regression")
 TEST_SHARE = 0.2
 # Whole numbers with no more values than this are taken for labels.
 _MOST_CLASSES = 20
+_NUMBER = r" *[-+]?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]+)(\.[0-9]+)? *"
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,13 @@ def _content(path: Path) -> bytes:
 
 
 def _parse(content: bytes) -> Any:
-    return pd.read_csv(BytesIO(content), low_memory=False)
+    frame = pd.read_csv(BytesIO(content), low_memory=False)
+    # pandas' own `thousands` would also read "1,5" as 15.
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        text = frame[name].dropna().astype(str)
+        if text.str.fullmatch(_NUMBER).all():
+            frame[name] = pd.to_numeric(text.str.replace(",", ""))
+    return frame
 
 
 def _declared_tasks(folder: Path) -> dict[str, str]:

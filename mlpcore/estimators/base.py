@@ -229,6 +229,19 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
 
         save(self, path, training_state)
 
+    def to_onnx(self, path: PathLike) -> None:
+        """Write an ONNX file that takes the raw columns and gives the predictions, atomically."""
+        from mlpcore.export import estimators
+
+        estimators.write(self._state, path, type(self).__name__)
+
+    def onnx_inputs(self, X: Any) -> dict[str, Matrix]:
+        """A table as the named arrays that the file of `to_onnx` takes."""
+        from mlpcore.export import columns
+
+        preparation = self._state.preparation
+        return columns.arrays(preparation, preparation.read(X, type(self).__name__))
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in self.__dict__
 

@@ -37,14 +37,9 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return cast(Classification, self._state.task)
 
     @property
-    def _is_multilabel(self) -> bool:
-        classes = self._task.classes
-        return len(classes) > 1 and all(each.tolist() == [0, 1] for each in classes)
-
-    @property
     def classes_(self) -> Matrix | list[Matrix]:
         classes = self._task.classes
-        if self._is_multilabel:
+        if self._task.is_multilabel:
             return np.arange(len(classes))
         return classes[0] if len(classes) == 1 else classes
 
@@ -68,7 +63,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Matrix | list[Matrix]:
         """A column for each class, or for each label; with several outputs, a list of such."""
         heads = self._task.probabilities(self._outputs(X))
-        if self._is_multilabel:
+        if self._task.is_multilabel:
             return np.stack([head[:, 1] for head in heads], axis=1)
         return heads[0] if len(heads) == 1 else heads
 

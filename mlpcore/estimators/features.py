@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mlpcore.backends.dispatch import Array, Namespace
 from mlpcore.backends.locks import cached_property
 from mlpcore.estimators import cells
 from mlpcore.estimators.cells import Floats, Values
@@ -23,9 +24,10 @@ _LEAST_ROWS, _MOST_LEVELS = 3, 2048
 _SAMPLE_ROWS = 100_000
 
 # The numbers that a column gives: its value, and for a date also its place in the calendar.
-PARTS: dict[str, Callable[[Floats], Floats]] = {
+# They use operators alone, so that they can also be recorded.
+PARTS: dict[str, Callable[[Array], Array]] = {
     "value": lambda values: values,
-    "weekday": lambda days: (np.floor(days) + 3) % 7,
+    "weekday": lambda days: (days // 1 + 3) % 7,
     "day of year": lambda days: days % 365.2425,
     "time of day": lambda days: days % 1,
 }
@@ -56,7 +58,7 @@ class Number:
     """In a column that is mostly one value, the values that recur: each is also a category."""
 
     def ids_of(self, values: Floats) -> Values:
-        common, values = np.array(self.common, np.float32), _rounded(values)
+        common, values = np.array(self.common, np.float32), rounded(np, values)
         found = np.searchsorted(common, values).clip(max=len(common) - 1)
         return np.where(common[found] == values, found + 1, 0)
 
@@ -126,7 +128,7 @@ def _knots(number: Number, values: Floats, count: int) -> list[float]:
 
 
 def _common(values: Floats) -> list[float]:
-    distinct, counts = np.unique(_rounded(values), return_counts=True)
+    distinct, counts = np.unique(rounded(np, values), return_counts=True)
     recurring = counts >= 5
     mostly_one = counts.max() > len(values) / 2 and counts[recurring].sum() > 0.9 * len(values)
     return (
@@ -134,9 +136,9 @@ def _common(values: Floats) -> list[float]:
     )
 
 
-def _rounded(values: Floats) -> Values:
+def rounded(xp: Namespace, values: Array) -> Array:
     """To float32, so that a table gives the same ids in either precision."""
-    return values.clip(-1e38, 1e38).astype(np.float32)
+    return xp.astype(xp.clip(values, -1e38, 1e38), xp.float32)
 
 
 def learn_sparse(table: Table, treatment: Treatment) -> list[Number]:

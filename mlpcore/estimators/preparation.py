@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mlpcore.backends.dispatch import Array, Namespace
 from mlpcore.backends.locks import cached_property
 from mlpcore.estimators import cells, features
 from mlpcore.estimators.cells import Floats, Kind, Values
 from mlpcore.estimators.features import LARGEST, PARTS, Category, Number, Treatment
-from mlpcore.estimators.tables import Table, read_table
+from mlpcore.estimators.tables import Table, read_table, row_as_frame
 
 _PIECE_VALUES = 1 << 19
 
@@ -97,6 +98,7 @@ class Preparation:
 
     def read(self, x: Any, owner: str) -> Table:
         """A table to predict on, with its columns in the order of the one that was learned."""
+        x = row_as_frame(x, len(self.kinds))
         table = read_table(x, object if self.categories or self._has_dates else float)
         if self.names is None or table.names is None or table.names == self.names:
             if table.width != len(self.kinds):
@@ -151,7 +153,7 @@ class Preparation:
             for source in self._sources[np.isinf(raw).any(axis=0)].tolist():
                 cells.checked(self.kinds[source], table.column(source), table.label(source))
             gaps = np.isnan(raw)
-        out[:, :count] = self._scaled(raw, gaps)
+        out[:, :count] = self.scaled(np, raw, gaps)
         first_id = count + len(self.flagged)
         out[:, count:first_id] = 0 if gaps is None else gaps[:, self.flagged]
         for at, position in enumerate(self.spiked, first_id):
@@ -175,9 +177,9 @@ class Preparation:
                 raw[position] = PARTS[number.part](values)
         return raw.T
 
-    def _scaled(self, raw: Floats, gaps: Values | None) -> Floats:
+    def scaled(self, xp: Namespace, raw: Array, gaps: Array | None) -> Array:
         center, scale, fill = self._scaling
         with np.errstate(over="ignore"):
             scaled = (raw - center) / scale
-        np.maximum(np.minimum(scaled, LARGEST, out=scaled), -LARGEST, out=scaled)
-        return scaled if gaps is None else np.where(gaps, fill, scaled)
+        scaled = xp.maximum(xp.minimum(scaled, LARGEST), -LARGEST)
+        return scaled if gaps is None else xp.where(gaps, fill, scaled)

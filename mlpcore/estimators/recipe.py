@@ -130,7 +130,7 @@ def train(
     for each in best:
         each.check()
         each.restore()
-    if best:
+    if best and task.needs_calibration:
         _calibrate(task, ensemble, best, validation)
     return histories
 

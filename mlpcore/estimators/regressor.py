@@ -53,7 +53,7 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return self._train((X, y, sample_weight), incremental=True)
 
     def predict(self, X: Any) -> Matrix:
-        means = self._task.means(self._outputs(X))
+        means: Matrix = self._task.means(self._outputs(X))
         return means[:, 0] if self._task.targets == 1 else means
 
     def predict_quantiles(self, X: Any) -> Matrix:

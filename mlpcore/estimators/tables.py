@@ -71,6 +71,14 @@ def read_table(x: Any, cell_type: type | None = None) -> Table:
     return _from_array(dispatch.to_host(x))
 
 
+def row_as_frame(x: Any, width: int) -> Any:
+    """A pandas Series that is a row, such as `frame.iloc[0]`, as a frame. All else stays."""
+    if not nw.dependencies.is_pandas_series(x):
+        return x
+    is_row = len(x) == width or all(isinstance(key, str) for key in x.index)
+    return x.to_frame().T if is_row else x
+
+
 def _check(shape: tuple[int, ...], dtype: Any = None) -> None:
     if len(shape) != 2:
         raise ValueError(

@@ -28,6 +28,7 @@ class Classification:
 
     classes: list[Matrix]
     temperature: float = 1.0
+    needs_calibration = True
 
     def __post_init__(self) -> None:
         sizes = [len(each) if len(each) > 2 else 1 for each in self.classes]
@@ -47,6 +48,10 @@ class Classification:
         if classes is None:
             return cls([_distinct(column) for column in columns.T])
         return cls([_distinct(np.asarray(list(c))) for c in (classes if lists_each else [classes])])
+
+    @property
+    def is_multilabel(self) -> bool:
+        return len(self.classes) > 1 and all(each.tolist() == [0, 1] for each in self.classes)
 
     def encode(self, y: Matrix) -> Matrix:
         columns = _columns(y)
@@ -74,19 +79,19 @@ class Classification:
             total = total + loss(xp, output[:, head], target[:, position : position + 1])
         return total
 
-    def probabilities(self, logits: Matrix) -> list[Matrix]:
+    def probabilities(self, logits: Array, xp: Namespace = np) -> list[Array]:
         """For each head, a column for each class."""
         found = []
         for classes, head in zip(self.classes, self.heads, strict=True):
-            z = logits[:, head] / np.float64(self.temperature)
-            z = np.concatenate([np.zeros_like(z), z], axis=1) if len(classes) <= 2 else z
-            found.append(formulas.softmax(np, z[:, : len(classes)]))
+            z = xp.asarray(logits[:, head], dtype=xp.float64) / self.temperature
+            z = xp.concat([xp.zeros_like(z), z], axis=1) if len(classes) <= 2 else z
+            found.append(formulas.softmax(xp, z[:, : len(classes)]))
         return found
 
-    def codes(self, logits: Matrix) -> Matrix:
+    def codes(self, logits: Array, xp: Namespace = np) -> Array:
         if self.is_binary:
-            return np.where(logits > 0, [len(classes) - 1 for classes in self.classes], 0)
-        return np.stack([p.argmax(axis=1) for p in self.probabilities(logits)], axis=1)
+            return xp.where(logits > 0, [len(classes) - 1 for classes in self.classes], 0)
+        return xp.stack([xp.argmax(p, axis=1) for p in self.probabilities(logits, xp)], axis=1)
 
     def error(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
         """The error rate. The loss worsens well before that does, but is steadier on few rows."""
@@ -202,16 +207,27 @@ class Regression:
             total = total + formulas.quantile(xp, own, target, q) / len(self.quantiles)
         return total
 
-    def means(self, output: Matrix) -> Matrix:
+    def means(self, output: Array, xp: Namespace = np) -> Array:
         mean = output[:, : self.targets] * self._scale + self._center
-        return np.asarray(np.exp(mean) if self.poisson else mean)
+        return xp.exp(mean) if self.poisson else mean
+
+    def unsorted_levels(self, output: Array) -> Array:
+        """The first quantile of each target, then the second, and so on."""
+        scale, center = (np.tile(each, len(self.quantiles)) for each in (self._scale, self._center))
+        return (output[:, self.targets :] + np.array(self.shifts or 0.0)) * scale + center
+
+    @property
+    def needs_calibration(self) -> bool:
+        return bool(self.quantiles)
+
+    @property
+    def ranks(self) -> Matrix:
+        return np.argsort(np.argsort(self.quantiles))
 
     def levels(self, output: Matrix) -> Matrix:
         """(rows, targets, quantiles), in an order that never crosses."""
-        shifted = output[:, self.targets :] + (self.shifts or 0.0)
-        own = shifted.reshape(len(output), -1, self.targets)
-        ranks = np.argsort(np.argsort(self.quantiles))
-        return np.asarray(np.sort(own * self._scale + self._center, axis=1)[:, ranks].mT)
+        own = self.unsorted_levels(output).reshape(len(output), -1, self.targets)
+        return np.asarray(np.sort(own, axis=1)[:, self.ranks].mT)
 
     def error(self, output: Matrix, target: Matrix, weights: Matrix | None) -> float:
         return float(np.average(self.loss(np, output, target), weights=weights))

@@ -77,6 +77,15 @@ def test_a_split_parts_the_shuffled_rows_80_to_20(folder):
     assert table.error(y_test + 3, y_test) == pytest.approx(3)
 
 
+def test_commas_are_dropped_only_between_thousands(tmp_path):
+    rows = '"1,234.5","1,5","-2,000,000"\n7,"2,25",30\n,"1,000",0.5\n'
+    (path := tmp_path / "pay.csv").write_text("a,b,y\n" + rows * 5)
+    table = datasets.describe("pay", path)
+    x, y, _, _ = table.split(0)
+    assert (table.task, set(y)) == ("regression", {-2e6, 30, 0.5})
+    assert (set(x["a"].dropna()), set(x["b"])) == ({1234.5, 7}, {"1,5", "2,25", "1,000"})
+
+
 def test_a_declared_task_overrules_the_type_of_the_target(folder):
     assert datasets.describe("step", folder / "step.csv.gz").task == "classification"
     (folder / "datasets.json").write_text('[{"name": "step", "task": "regression"}]')

@@ -13,6 +13,10 @@ def test_a_target_in_any_units(offset, slope):
     assert r2(MLPRegressor(**RECIPE).fit(X, y).predict(X), y) > 0.99
 
 
+def test_without_quantiles_nothing_is_calibrated(shop_model):
+    assert shop_model._state.task.shifts is None
+
+
 def test_a_constant_target_is_exact():
     assert MLPRegressor(**RECIPE).fit(X, [0.1] * len(X)).predict(X[:2]).tolist() == [0.1, 0.1]
 

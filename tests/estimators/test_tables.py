@@ -58,6 +58,22 @@ def test_one_row_or_many_in_any_form(shop_model, form):
     np.testing.assert_allclose(singly, expected, atol=1e-5)
 
 
+def test_a_row_of_a_frame_is_a_record(shop_model):
+    frame = shop(20, seed=1)[0]
+    singly = [shop_model.predict(frame.iloc[row, ::-1])[0] for row in range(20)]
+    np.testing.assert_allclose(singly, shop_model.predict(frame), atol=1e-5)
+    with pytest.raises(ValueError, match=r"lacks the columns \['price'\]"):
+        shop_model.predict(frame.iloc[0, 1:])
+    with pytest.raises(ValueError, match="Reshape your data"):
+        shop_model.predict(frame["price"])
+
+
+def test_a_row_without_names_is_read_by_position():
+    frame = pd.DataFrame(numbers())
+    model = MLPRegressor(**PLAIN).fit(frame, frame[0])
+    np.testing.assert_array_equal(model.predict(frame.iloc[7]), model.predict(frame[7:8]))
+
+
 def test_a_bare_record_is_one_row(shop_model):
     frame = shop(2)[0]
     assert shop_model.predict(records(frame)[0]) == shop_model.predict(frame[:1])
