@@ -113,6 +113,8 @@ class Ensemble(Sequence[Sequential]):
         member, and `rows="bootstrap"` draws each member's rows with replacement. In place of `x`,
         `batches` may list an iterable for each.
         """
+        if options.get("comm") is not None:
+            raise TypeError("an ensemble trains in one process: give comm= to each member's fit")
         if isinstance(x, Iterator):
             raise ValueError("an iterator gives its batches once: pass a list or an array")
         if y is not None:

@@ -24,6 +24,7 @@ from mlpcore.training.identity import GIVEN_WEIGHTS
 from mlpcore.training.model import Model, Prefixes
 from mlpcore.training.options import Options
 from mlpcore.training.problem import Problem
+from mlpcore.training.ranks import ALONE, Ranks, ranks_of
 from mlpcore.training.recording import Objective
 from mlpcore.training.snapshot import Snapshot
 from mlpcore.training.stepping import Stepper
@@ -130,12 +131,13 @@ class Trainable:
         objective: Objective | None,
         train: Prefixes,
         class_weight: Any = None,
+        ranks: Ranks = ALONE,
     ) -> Problem:
         if objective is None:
             objective = self._objective("mse" if loss is None else loss, x)
         elif loss is not None or not callable(objective):
             raise TypeError("objective= takes a function f(xp, model, data), in place of loss=")
-        return Problem(self._model, self, objective, train, class_weight)
+        return Problem(self._model, self, objective, train, class_weight, ranks)
 
     def fit(
         self,
@@ -158,24 +160,28 @@ class Trainable:
         stop: Callable[[], bool] | None = None,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
+        comm: Any = None,
     ) -> History:
         """Train in place, going on from any earlier training. The manual explains each option."""
-        options = Options(
-            optimizer=checked_optimizer(optimizer),
-            epochs=epochs,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            validation=validation,
-            patience=patience,
-            callback=callback,
-            checkpoint=checkpoint,
-            progress=progress,
-            rows=rows,
-            stop=stop,
-        )
-        problem = self._problem(x, loss, objective, train, class_weight)
-        with self._model.lock:
-            return Fit(problem, x, y, sample_weight, options).run(self._contents, self._chosen_seed)
+        ranks = ranks_of(comm)
+        with ranks.working():
+            options = Options(
+                optimizer=checked_optimizer(optimizer),
+                epochs=epochs,
+                batch_size=batch_size,
+                shuffle=shuffle,
+                validation=validation,
+                patience=patience,
+                callback=callback,
+                checkpoint=checkpoint,
+                progress=progress,
+                rows=rows,
+                stop=stop,
+            )
+            problem = self._problem(x, loss, objective, train, class_weight, ranks)
+            with self._model.lock:
+                fit = Fit(problem, x, y, sample_weight, options)
+                return fit.run(self._contents, self._chosen_seed)
 
     def step(
         self,

@@ -16,6 +16,7 @@ from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.graph.recorded import placeholder
 from mlpcore.inputs import converted, host_array, real_array
+from mlpcore.training.shards import Part, Shards
 
 Index = NDArray[np.int64]
 _PIECE_VALUES = 1 << 20
@@ -84,6 +85,8 @@ class Dataset:
     dtype: str
     subsets: dict[Rows, Index] = field(default_factory=dict)
     """If given, the rows of each axis that belong to the set."""
+    shards: dict[Rows, Shards] = field(default_factory=dict)
+    """If given, how many rows of each axis every rank has."""
 
     def __post_init__(self) -> None:
         self.columns: list[Column] = []
@@ -138,11 +141,21 @@ class Dataset:
         return not all(isinstance(each.values, np.ndarray) for each in self.columns)
 
     @property
+    def totals(self) -> dict[Rows, int]:
+        """The rows of all ranks."""
+        return self.lengths | {axis: sum(each.lengths) for axis, each in self.shards.items()}
+
+    @property
     def longest(self) -> Rows | None:
-        return max(self.lengths, key=self.lengths.__getitem__, default=None)
+        totals = self.totals
+        return max(totals, key=totals.__getitem__, default=None)
+
+    def part(self, axis: Rows, start: int, stop: int) -> Part:
+        """This rank's share of a stretch of all ranks' rows."""
+        return self.shards.get(axis, Shards((self.lengths[axis],))).part(start, stop)
 
     def restricted(self, subsets: dict[Rows, Index]) -> Dataset:
-        return replace(self, subsets=subsets)
+        return replace(self, subsets=subsets, shards={})
 
     def chosen(self, rows: Any) -> Dataset:
         """With only these rows, given as positions or as a mask. Nothing is copied."""
@@ -165,11 +178,12 @@ class Dataset:
             )
         return self.restricted({axis: index.astype(np.int64, copy=False)})
 
-    def arrays(self, place: Place, rows: slice = slice(None)) -> dict[str, Array]:
-        """These rows of every column, and the numbers, as a program takes them."""
+    def arrays(self, place: Place, rows: Mapping[Rows, slice]) -> dict[str, Array]:
+        """These rows of the columns, and the numbers, as a program takes them."""
         arrays = {n: place.put(np.full((1, 1), v, self.dtype)) for n, v in self.numbers.items()}
         for each in self.columns:
-            picked = self.subsets[each.axis][rows] if each.axis in self.subsets else rows
+            own = rows[each.axis]
+            picked = self.subsets[each.axis][own] if each.axis in self.subsets else own
             with dispatch.beside(each.values):
                 arrays[each.name] = converted(each.values[picked], place, each.dtype)
         return arrays

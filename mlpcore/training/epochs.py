@@ -15,10 +15,14 @@ from mlpcore.randomness import generator
 from mlpcore.training.data import Dataset, Index
 from mlpcore.training.problem import Problem
 from mlpcore.training.recording import WEIGHT
+from mlpcore.training.shards import Part
 from mlpcore.training.stepping import Stepper
 from mlpcore.training.tables import Tables
 from mlpcore.training.trainer import Steps
 from mlpcore.training.update import order_name
+
+# The sizes of batch that keep their memory. A rank's share varies by a row or two.
+_MOST_BOUND = 8
 
 
 @dataclass
@@ -38,7 +42,7 @@ class ArrayEpochs:
     ) -> None:
         self.problem, self.data, self.optimizer, self.shuffle = problem, data, optimizer, shuffle
         self.task = problem.task(data)
-        self.size = {axis: min(batch_size, length) for axis, length in data.lengths.items()}
+        self.size = {axis: min(batch_size, total) for axis, total in data.totals.items()}
         self.full_batches, self.last_rows = self._division(batch_size)
         self.batches = self.full_batches + bool(self.last_rows)
 
@@ -46,7 +50,7 @@ class ArrayEpochs:
         self.trainer = problem.trainer(self.task, optimizer, self.place)
         most = max(1, min(self.full_batches, self.trainer.steps_in_a_call(self.size)))
         self.tables = Tables(data, self.place, self.size, most)
-        self._bound: dict[bool, Steps] = {}
+        self._bound: dict[tuple[int, ...], Steps] = {}
 
     def _division(self, batch_size: int) -> tuple[int, int]:
         """The number of full batches, and the rows of a last one of another size."""
@@ -55,35 +59,46 @@ class ArrayEpochs:
             raise ValueError("batch statistics need a batch_size of at least 2")
         if (longest := self.data.longest) is None:
             return 1, 0
-        full, left = divmod(self.data.lengths[longest], self.size[longest])
+        full, left = divmod(self.data.totals[longest], self.size[longest])
         if left == 1 and has_statistics:
             return full - 1, batch_size + 1  # one row has no variance
         return full, left
 
     def _orders(self) -> dict[Rows, Index]:
         clock, orders = self.problem.model.clock, {}
-        rng = generator(clock.seed, "order", clock.epoch)
-        for axis, length in self.data.lengths.items():
-            needed = length if axis == self.data.longest else self.batches * self.size[axis]
-            mixed = self.shuffle and length > self.size[axis]
+        rank = self.problem.ranks.rank
+        rng = generator(clock.seed, "order", clock.epoch, *([rank] if rank else []))
+        for axis, total in self.data.totals.items():
+            length = self.data.lengths[axis]
+            needed = total if axis == self.data.longest else self.batches * self.size[axis]
+            mixed = self.shuffle and total > self.size[axis]
             passes = [
                 rng.permutation(length) if mixed else np.arange(length)
-                for _ in range(0, needed, length)
+                for _ in range(0, needed, total)
             ]
             order = passes[0] if len(passes) == 1 else np.concatenate(passes)
             orders[axis] = self.data.subsets[axis][order] if axis in self.data.subsets else order
         return orders
 
-    def _steps(self, is_last: bool, batch: dict[Rows, int]) -> Steps:
+    def _steps(self, capacity: int, batch: dict[Rows, int]) -> Steps:
         """A callback may have replaced the weights, and then they are bound again."""
-        if is_last not in self._bound or not self._bound[is_last].is_current():
+        key = capacity, *batch.values()
+        if key not in self._bound or not self._bound[key].is_current():
+            if len(self._bound) >= _MOST_BOUND:
+                del self._bound[next(iter(self._bound))]
             clock, tables = self.problem.model.clock, self.tables
-            capacity = 1 if is_last else tables.capacity
             steps = Steps(self.trainer, self.task.stores, clock, tables.arrays, batch, capacity)
             for name, number in self.data.numbers.items():
                 steps.write(name, number)
-            self._bound[is_last] = steps
-        return self._bound[is_last]
+            self._bound[key] = steps
+        return self._bound[key]
+
+    def _load(self, steps: Steps, axis: Rows, part: Part, order: Index) -> None:
+        if part.own:
+            rows = order[part.own.start : part.own.stop]
+            steps.write(order_name(axis), self.tables.ready(axis, rows))
+        for name, number in part.inputs(axis).items():
+            steps.write(name, number)
 
     def run(self, position: Position) -> Iterator[None]:
         """Finish the epoch from `position`, pausing after each native call."""
@@ -91,15 +106,18 @@ class ArrayEpochs:
         while position.batches < self.batches:
             full_left = self.full_batches - position.batches
             is_last = full_left == 0
-            count = 1 if is_last else min(self.tables.capacity, full_left)
+            capacity = 1 if is_last else self.tables.capacity
+            count = 1 if is_last else min(capacity, full_left)
             batch = self.size.copy()
             if is_last and self.data.longest:
                 batch[self.data.longest] = self.last_rows
-            steps = self._steps(is_last, batch)
-            for axis, order in orders.items():
+            parts = {}
+            for axis, rows in batch.items():
                 start = position.batches * self.size[axis]
-                rows = order[start : start + count * batch[axis]]
-                steps.write(order_name(axis), self.tables.ready(axis, rows))
+                parts[axis] = self.data.part(axis, start, start + count * rows)
+            steps = self._steps(capacity, {a: len(part.own) // count for a, part in parts.items()})
+            for axis, part in parts.items():
+                self._load(steps, axis, part, orders[axis])
             losses = steps.run(count, self.optimizer, self.problem.model.clock).astype(float)
             if WEIGHT in steps.arrays:
                 weights = steps.read(WEIGHT, count).astype(float)

@@ -34,12 +34,10 @@ class Evaluation:
 
     def __init__(self, problem: Problem, task: Task, data: Dataset, place: Place) -> None:
         self.problem, self.task, self.data, self.place = problem, task, data, place
-        self.rows = max(data.lengths.values(), default=1)
+        self.rows = max(data.totals.values(), default=1)
         self.piece_rows = self._piece_rows()
-        model = problem.model
-        self._program, self._names = model.remembered(
-            ("evaluation", tuple(task.graph.items()), task.learned, place.key), self._build
-        )
+        key = "evaluation", tuple(task.graph.items()), task.learned, place.key, problem.ranks.key
+        self._program, self._names = problem.model.remembered(key, self._build)
         self._whole: programs.Frame | None = None
         self._homes: list[object] = []
 
@@ -63,7 +61,7 @@ class Evaluation:
             moved = sorted(self.problem.statistics & task.graph.keys())
             graph |= {MOVED + key: task.graph[key] for key in moved}
         compiled = self.problem.model.placement.compiled
-        program = programs.build(graph, self.place, compiled, task.weight_keys())
+        program = self.problem.ranks.build(graph, self.place, compiled, task.weight_keys())
         return program, [name for name in graph if name != WEIGHT]
 
     def __call__(self) -> HostArrays:
@@ -86,7 +84,7 @@ class Evaluation:
         """Each piece once it has run, with what it counts for."""
         size = math.ceil(self.rows / math.ceil(self.rows / self.piece_rows))
         for start in range(0, self.rows, size):
-            frame = self._bind(slice(start, start + size))
+            frame = self._bind(start, start + size)
             frame.run()
             if WEIGHT in self.task.graph:
                 yield frame, to_host(frame.arrays[WEIGHT]).item()
@@ -97,16 +95,21 @@ class Evaluation:
         """Kept for as long as the weights stay in the same arrays."""
         homes: list[object] = [store.at(self.place) for store in self.task.stores.values()]
         if self._whole is None or homes != self._homes:
-            self._whole, self._homes = self._bind(slice(None)), homes
+            self._whole, self._homes = self._bind(0, self.rows), homes
         return self._whole
 
-    def _bind(self, rows: slice) -> programs.Frame:
-        clock, place = self.problem.model.clock, self.place
-        arrays = arrays_at(self.task.stores, place) | self.data.arrays(place, rows)
+    def _bind(self, start: int, stop: int) -> programs.Frame:
+        clock, place, data = self.problem.model.clock, self.place, self.data
+        parts = {axis: data.part(axis, start, min(stop, n)) for axis, n in data.totals.items()}
+        # A rank that has no rows in this piece goes through the motions on its first.
+        rows = {a: slice(p.own.start, p.own.stop) if p.own else slice(1) for a, p in parts.items()}
+        arrays = arrays_at(self.task.stores, place) | data.arrays(place, rows)
+        for axis in data.shards:
+            for name, number in parts[axis].inputs(axis).items():
+                arrays[name] = place.put(np.full((1, 1), number, np.int64))
         key = step_key(clock.seed, clock.step)
         arrays[STEP_KEY.attr] = place.put(np.full((1, 1), key, np.uint32))
-        lengths = {axis: len(range(length)[rows]) for axis, length in self.data.lengths.items()}
-        return self._program.bind(arrays, lengths)
+        return self._program.bind(arrays, {axis: len(part.own) for axis, part in parts.items()})
 
 
 def gradients_by_key(problem: Problem, data: Dataset) -> HostArrays:

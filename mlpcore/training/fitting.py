@@ -12,6 +12,7 @@ import numpy as np
 from mlpcore.backends.dispatch import Place, beside
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
+from mlpcore.training import agreement
 from mlpcore.training.checkpoint import Checkpoint, RunState
 from mlpcore.training.data import Dataset
 from mlpcore.training.epochs import ArrayEpochs, IterableEpochs, Position
@@ -35,6 +36,7 @@ class Fit:
         self, problem: Problem, x: Any, y: Any, sample_weight: Any, options: Options
     ) -> None:
         self.problem, self.source, self.options = problem, x, options
+        self.ranks = problem.ranks
         self.data: Dataset | None = None
         """None for an iterable of batches."""
         self.held_out: Dataset | None = None
@@ -43,13 +45,29 @@ class Fit:
             self._check_for_iterable(sample_weight)
         else:
             self.data = problem.dataset(x, y, sample_weight, options.rows)
-            self._require_weight(self.data, "row")
         if options.validation is not None and options.fraction is None:
-            self.held_out = problem.dataset_of_item(options.validation, "the validation set")
+            self.held_out = self._read_validation(problem)
         self.epochs = options.epoch_count(self.data is None and isinstance(x, Iterator))
-        self.state, self.bar = RunState(), ProgressBar(options.progress, self.epochs)
+        progress = False if self.ranks.rank else options.progress
+        self.state, self.bar = RunState(), ProgressBar(progress, self.epochs)
         self._validation: Evaluation | None = None
         self._lap = time.monotonic()
+        self._as_read: object = None
+        if self.ranks.size > 1:
+            agreement.require_same_call(problem, options, self.epochs, self.data, self.held_out)
+            self._join(lambda each: each.dataset(x, y, sample_weight, options.rows))
+        if self.data is not None:
+            self._require_weight(self.data, "row")
+
+    def _join(self, read: Callable[[Problem], Dataset]) -> None:
+        """Make this rank's rows a shard of all. `read` gives them under other class weights."""
+        assert self.data is not None
+        self.data = agreement.pooled(self.problem, self.data, read)
+        if self.held_out is not None:
+            self.held_out = agreement.pooled(self.problem, self.held_out, self._read_validation)
+
+    def _read_validation(self, problem: Problem) -> Dataset:
+        return problem.dataset_of_item(self.options.validation, "the validation set")
 
     def _check_for_iterable(self, sample_weight: Any) -> None:
         if sample_weight is not None:
@@ -70,7 +88,7 @@ class Fit:
             weights = data.columns[2]
             rows = data.subsets.get(weights.axis, slice(None))
             with beside(weights.values):
-                largest = float(weights.values[rows].max())
+                largest = max(self.ranks.gather(float(weights.values[rows].max())))
             if not largest:
                 raise ValueError(f"every {what} has weight 0")
             if largest < float(np.finfo(weights.dtype).tiny):  # a step reads it as 0
@@ -86,7 +104,9 @@ class Fit:
             if isinstance(optimizer, LBFGS):
                 self._minimize(optimizer)
             else:
-                self._descend(optimizer, self._resumed(contents, chosen_seed))
+                checkpoint = self._resumed(contents, chosen_seed)
+                self._follow_first_rank()
+                self._descend(optimizer, checkpoint)
         except DivergenceError as error:
             raise self._diverged(error.step) from None
         finally:
@@ -109,14 +129,26 @@ class Fit:
         if self.options.checkpoint is None:
             return None
         identity = Identity(self.problem, self.options, self.data, self.held_out, contents(), seed)
+        if self.ranks.rank:
+            return None
         checkpoint = Checkpoint(self.options.checkpoint, self.problem.model, contents, identity)
         self.state = checkpoint.resume()
         return checkpoint
 
+    def _follow_first_rank(self) -> None:
+        """Take its weights, optimizer state and seed, and where its checkpoint stood."""
+        model, rank = self.problem.model, self.ranks.rank
+        if self.ranks.size > 1:
+            first = self.ranks.gather(None if rank else (Snapshot.of(model), self.state))[0]
+            if rank and first:
+                snapshot, self.state = first
+                snapshot.restore(model)
+
     def _split(self) -> None:
         """Called after resuming, which may have brought another seed."""
         if self.options.fraction is not None and self.data is not None:
-            self.data, self.held_out = split(self.problem, self.data, self.options.fraction)
+            halves = split(self.problem, self.data, self.options.fraction)
+            self.data, self.held_out = (agreement.as_shard(self.problem, h) for h in halves)
             self._require_weight(self.data, "training row")
         if self.held_out is not None:
             self._require_weight(self.held_out, "validation row")
@@ -159,13 +191,19 @@ class Fit:
                 done, state.position = state.position, Position()
                 self.problem.model.clock.epoch += 1
                 stopped |= self._end_epoch(done.loss / (done.weight or 1), epochs.place)
+                if self.ranks.size > 1 and isinstance(epochs, ArrayEpochs):
+                    agreement.require_same_weights(self.problem, epochs.task)
 
     def _epochs(self, optimizer: Optimizer) -> ArrayEpochs | IterableEpochs:
         options = self.options
         if self.data is None:
             self.state.position = Position()  # an iterable cannot be wound forward
             return IterableEpochs(self.problem, self.source, optimizer)
-        return ArrayEpochs(self.problem, self.data, optimizer, options.batch_size, options.shuffle)
+        problem = self.problem
+        epochs = ArrayEpochs(problem, self.data, optimizer, options.batch_size, options.shuffle)
+        if self.ranks.size > 1:
+            agreement.require_same_work(problem, epochs.task, epochs.place)
+        return epochs
 
     def _end_epoch(self, loss: float, place: Place) -> bool:
         """Record an epoch, and say whether to stop."""
@@ -178,14 +216,14 @@ class Fit:
         history.seconds += now - self._lap
         self._lap = now
         self.bar.update(history)
-        return self._callback_stops(history) or self._is_out_of_patience()
+        return any(self.ranks.gather(self._callback_stops(history))) or self._is_out_of_patience()
 
     def _callback_stops(self, history: History) -> bool:
         if self.options.callback is None:
             return False
-        before = self._read_once()
+        self._as_read = self._as_read or self._read_once()
         stops = _is_true(self.options.callback(history))
-        if not stops and self._read_once() != before:
+        if not stops and self._read_once() != self._as_read:
             raise ValueError(
                 "the objective changed during fit, which reads its numbers and arrays once: "
                 "to vary them, call step, or give fit an iterable of batches"
@@ -213,7 +251,8 @@ class Fit:
         losses.append(loss)
 
     def _must_stop(self) -> bool:
-        return self.options.stop is not None and bool(self.options.stop())
+        stop = self.options.stop
+        return any(self.ranks.gather(stop is not None and bool(stop())))
 
     def _is_out_of_patience(self) -> bool:
         history, patience = self.state.history, self.options.patience

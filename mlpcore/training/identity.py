@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mlpcore import schedules
+from mlpcore.backends.graph.nodes import Graph
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
 from mlpcore.store import HostArrays
@@ -30,17 +31,22 @@ class Identity:
         contents: Contents,
         chosen_seed: int | None,
     ) -> None:
-        self.model = problem.model
+        self.model, ranks = problem.model, problem.ranks
+
+        def fingerprint(rows: Dataset | None) -> str | None:
+            return None if rows is None else " ".join(ranks.gather(rows.fingerprint()))
+
         if data is None:
             loss = _loss_without_data(problem)
         else:
-            loss = _digest(repr(problem.task(data).graph.listing()).encode())
+            loss = digest_of_graph(problem.task(data).graph)
         batching = options.batch_size, bool(options.shuffle), options.patience
         self.facts = {
             "network": contents.header["model"],
-            "optimizer": _described(options.optimizer),
-            "data set": data and data.fingerprint(),
-            "validation set": options.fraction or (held_out and held_out.fingerprint()),
+            "optimizer": described(options.optimizer),
+            "number of ranks": ranks.size if ranks.size > 1 else None,
+            "data set": fingerprint(data),
+            "validation set": options.fraction or fingerprint(held_out),
             "choice of weights to train": list(problem.learned),
             "batch_size, shuffle or patience": repr(batching),
             "loss, layer code or release of mlpcore": loss,
@@ -79,11 +85,15 @@ class Identity:
     def _digest_of(self, arrays: HostArrays) -> str:
         """Of all the model's weights, frozen ones too. Another network's may lack some."""
         keys = [p + key for p, store in self.model.stores.items() for key in store.shapes]
-        return _digest(*(arrays[key].tobytes() for key in sorted(keys) if key in arrays))
+        return digest(*(arrays[key].tobytes() for key in sorted(keys) if key in arrays))
 
 
-def _digest(*parts: bytes) -> str:
+def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def digest_of_graph(graph: Graph) -> str:
+    return digest(repr(graph.listing()).encode())
 
 
 def _loss_without_data(problem: Problem) -> str | None:
@@ -96,7 +106,7 @@ def _loss_without_data(problem: Problem) -> str | None:
     return f"{problem.supervised.name} {plain}"
 
 
-def _described(optimizer: Optimizer | LBFGS) -> str:
+def described(optimizer: Optimizer | LBFGS) -> str:
     assert isinstance(optimizer, Optimizer)
     lr = optimizer.lr
     rate = (schedules.identity(lr), schedules.rates(lr, 0, 2).tolist()) if callable(lr) else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlpcore.backends.cpu import host
 from mlpcore.backends.dispatch import Place, beside
+from mlpcore.backends.graph.cutting import looks_up_rows
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.optimizers import Optimizer
@@ -17,6 +18,7 @@ from mlpcore.placement import GPU_STEP_WORK
 from mlpcore.training import recording
 from mlpcore.training.data import Dataset
 from mlpcore.training.model import Model, Prefixes
+from mlpcore.training.ranks import ALONE, Ranks
 from mlpcore.training.recording import Objective, Task
 from mlpcore.training.supervised import Supervised
 from mlpcore.training.trainer import Trainer
@@ -39,8 +41,9 @@ class Problem:
         objective: Objective,
         train: Prefixes,
         class_weight: Any = None,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.model, self.view, self.objective = model, view, objective
+        self.model, self.view, self.objective, self.ranks = model, view, objective, ranks
         self.learned, self.statistics = model.selected(train)
         self.class_weight = class_weight
         self.supervised = objective if isinstance(objective, Supervised) else None
@@ -74,7 +77,7 @@ class Problem:
         """The objective, recorded for data of this form."""
         learned = self.learned if training else ()
         # One row has no variance, so it is normalized by the running statistics.
-        moves_statistics = training and 1 not in data.lengths.values()
+        moves_statistics = training and 1 not in data.totals.values()
         statistics = self.statistics if moves_statistics else frozenset()
 
         def record() -> Task:
@@ -82,9 +85,15 @@ class Problem:
             return recording.record(self.objective, self.view, given, stores, learned, statistics)
 
         if self.fixed_loss is None:
-            return record()
-        columns = [(c.values.shape[1], c.ndim, c.dtype) for c in data.columns]
-        return self.model.remembered((self.fixed_loss, learned, statistics, tuple(columns)), record)
+            task = record()
+        else:
+            columns = tuple((c.values.shape[1], c.ndim, c.dtype) for c in data.columns)
+            task = self.model.remembered((self.fixed_loss, learned, statistics, columns), record)
+        if self.ranks.size > 1 and looks_up_rows(task.graph):
+            raise ValueError(
+                "with comm=, xp.take cannot pick rows of the data, which other ranks may hold"
+            )
+        return task
 
     def place(self, task: Task, data: Dataset, rows: Mapping[Rows, int]) -> Place:
         """Where to run steps on batches of these sizes."""
@@ -95,11 +104,14 @@ class Problem:
     def trainer(self, task: Task, optimizer: Optimizer, place: Place) -> Trainer:
         compiled = self.model.placement.compiled
         objective = tuple(task.graph.items()), task.learned, task.hidden
-        key = "trainer", objective, optimizer.structure, place.key, compiled, host.target()
+        where = place.key, compiled, host.target(), self.ranks.key
+        key = "trainer", objective, optimizer.structure, where
 
         def shared() -> Trainer:
             with _building:
-                trainer = _trainers.get(key) or Trainer(task, optimizer, place, compiled)
+                trainer = _trainers.get(key) or Trainer(
+                    task, optimizer, place, compiled, self.ranks
+                )
                 return _trainers.setdefault(key, trainer)
 
         return self.model.remembered(key, shared)

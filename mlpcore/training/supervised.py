@@ -16,7 +16,7 @@ from mlpcore.store import Store
 from mlpcore.training import recording
 from mlpcore.training.data import Column, Dataset, numbers_of
 from mlpcore.training.targets import checked_targets
-from mlpcore.training.weighting import by_class, checked_weights
+from mlpcore.training.weighting import by_class, checked_weights, class_sizes, class_table
 
 _LOGITS_BEHIND = {"cross_entropy": ("softmax", "log_softmax"), "binary_cross_entropy": ("sigmoid",)}
 _BUILT_IN = {id(f): name for name, f in losses.BY_NAME.items()}
@@ -95,12 +95,16 @@ class Supervised:
             dataset = dataset.chosen(rows)
         if class_weight is None:
             return dataset
-        counted = dataset.subsets.get(ROWS, slice(None))
-        weights = by_class(targets, self.name, n_out, class_weight, counted)
+        table = class_table(class_weight, self.class_sizes(dataset))
+        weights = by_class(targets, self.name, n_out, table)
         if sample_weight is not None:
             weights = weights * to_host(columns[2].values)[:, 0]
         weighted = inputs, targets, checked_weights(weights, dtype)
         return Dataset({ROWS.name: weighted}, dtype, dataset.subsets)
+
+    def class_sizes(self, data: Dataset) -> Array:
+        counted = data.subsets.get(ROWS, slice(None))
+        return class_sizes(data.columns[1], self.name, self.architecture.n_out, counted)
 
     def _inputs(self, x: Array) -> Column:
         if not x.size:

@@ -16,6 +16,7 @@ from mlpcore.optimizers import Optimizer
 from mlpcore.randomness import step_key
 from mlpcore.store import Store
 from mlpcore.training.clock import Clock
+from mlpcore.training.ranks import Ranks
 from mlpcore.training.recording import LOSS, STEP_KEY, WEIGHT, Task
 from mlpcore.training.slots import provide
 from mlpcore.training.update import DIVERGED, build_update, order_name
@@ -63,14 +64,19 @@ class Trainer:
     """The step for one task, kind of optimizer and place. It holds no arrays."""
 
     def __init__(
-        self, task: Task, optimizer: Optimizer, place: Place, compiled: programs.Compiled
+        self,
+        task: Task,
+        optimizer: Optimizer,
+        place: Place,
+        compiled: programs.Compiled,
+        ranks: Ranks,
     ) -> None:
         self.update, self.place = build_update(task, optimizer), place
         self.kind = type(optimizer).__name__
         graph, in_place = self.update.graph, self.update.in_place
         self.inputs, self.work = graph.inputs(), Work(graph)
         state = task.weight_keys() | in_place
-        self.program = programs.build(graph, place, compiled, state, in_place)
+        self.program, self._ranks = ranks.build(graph, place, compiled, state, in_place), ranks
 
     def prepare(self, stores: Mapping[str, Store], clock: Clock) -> list[Store]:
         """Bring the stores that the step changes to its place, with the state that it needs."""
@@ -90,6 +96,8 @@ class Trainer:
         """Few enough for Ctrl-C to be heard soon."""
         if isinstance(self.program, programs.Interpreted):
             return 1  # it is heard at once, and the clock must know how many were taken
+        if self._ranks.size > 1:
+            return 1  # each rank's share of the rows changes from batch to batch
         work = CALL_WORK * (_CARD_SPEED if self.place.is_card else 1)
         return min(_MOST_STEPS, work // self.work.time(batch))
 
@@ -99,7 +107,7 @@ class Trainer:
         def sequence(height: int, dtype: str) -> Array:
             return self.place.put(np.zeros((capacity, height, 1), dtype))
 
-        arrays = {order_name(axis): sequence(size, "int64") for axis, size in batch.items()}
+        arrays = {order_name(axis): sequence(max(1, n), "int64") for axis, n in batch.items()}
         for name in (LOSS, WEIGHT, _RATE, STEP_KEY.attr):
             if node := self.update.graph.get(name) or self.inputs.get(name):
                 arrays[name] = sequence(1, node.dtype)

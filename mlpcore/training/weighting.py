@@ -26,25 +26,31 @@ def checked_weights(values: Array, dtype: str) -> Column:
     return weights._replace(ndim=1)
 
 
-def by_class(
-    targets: Column, loss: str | None, n_out: int, class_weight: Any, counted: Index | slice
-) -> Array:
-    """The weight of each row's class. With soft labels, their mean under the probabilities.
+def by_class(targets: Column, loss: str | None, n_out: int, table: Array) -> Array:
+    """The weight of each row's class. With soft labels, their mean under the probabilities."""
+    classes = _classes(targets, loss, n_out)
+    return classes @ table if classes.ndim > 1 else table[classes]
 
-    "balanced" evens out the classes among the `counted` rows.
-    """
-    count, values = max(2, n_out), to_host(targets.values)
+
+def class_sizes(targets: Column, loss: str | None, n_out: int, counted: Index | slice) -> Array:
+    """How many of the `counted` rows each class has."""
+    classes = _classes(targets, loss, n_out)[counted]
+    if classes.ndim > 1:
+        return classes.sum(axis=0, dtype=float)
+    return np.bincount(classes, minlength=max(2, n_out))
+
+
+def _classes(targets: Column, loss: str | None, n_out: int) -> Array:
+    """A vector of labels, or a matrix of probabilities."""
+    values = to_host(targets.values)
     if loss == "binary_cross_entropy" and values.shape[1] == 1:
-        values = np.hstack([1 - values.astype(float), values])
-    elif loss != "cross_entropy" or values.shape[1] not in (1, count):
+        return np.hstack([1 - values.astype(float), values])
+    if loss != "cross_entropy" or values.shape[1] not in (1, max(2, n_out)):
         raise ValueError("class_weight needs a cross-entropy with one class for each row")
-    if values.shape[1] > 1:
-        return values @ _table(class_weight, values[counted].sum(axis=0, dtype=float))
-    labels = values[:, 0].astype(np.int64)
-    return _table(class_weight, np.bincount(labels[counted], minlength=count))[labels]
+    return values if values.shape[1] > 1 else values[:, 0].astype(np.int64)
 
 
-def _table(class_weight: Any, sizes: Array) -> Array:
+def class_table(class_weight: Any, sizes: Array) -> Array:
     """A weight for each class, given how many rows each has."""
     count = len(sizes)
     if isinstance(class_weight, str):

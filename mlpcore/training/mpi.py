@@ -1,0 +1,119 @@
+"""Several ranks on mpi4py: how they exchange values, share cores, and fail without hanging."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from mlpcore.backends import lockstep, programs
+from mlpcore.backends.cpu import host
+from mlpcore.backends.cpu.sharing import threads_limited
+from mlpcore.backends.dispatch import Place
+from mlpcore.backends.graph.nodes import Graph
+from mlpcore.extras import optional
+from mlpcore.training.ranks import Ranks
+
+T = TypeVar("T")
+# An error of one of these kinds has that kind on the other ranks too.
+_KINDS = (ValueError, TypeError, OSError, MemoryError, KeyboardInterrupt)
+# An error's attribute that holds the key of the ranks which all know of it.
+_KNOWN_TO = "_known_to_ranks"
+
+
+class MPIRanks(Ranks):
+    """Outside a step, all meetings are calls of `gather`. So a rank that fails can join the next
+    one, whichever that is, with its error in place of a value."""
+
+    def __init__(self, comm: Any) -> None:
+        self._mpi = optional("mpi4py.MPI", "mpi")
+        if not isinstance(comm, self._mpi.Intracomm) or not comm:
+            raise TypeError(
+                "comm must be an mpi4py intracommunicator that holds this process, "
+                f"such as MPI.COMM_WORLD, not {comm!r:.60}"
+            )
+        self._comm, self.rank, self.size, self.key = comm, comm.rank, comm.size, id(comm)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        _abort_on_uncaught_errors()
+        try:
+            threads = self._share_of_cores()
+            with threads_limited(threads), threadpool_limits(threads, "blas"):
+                yield
+            self.gather(None)
+        except BaseException as error:
+            if not self._is_known(error):
+                kind = next((k for k in _KINDS if isinstance(error, k)), RuntimeError)
+                text = f"rank {self.rank} failed with {type(error).__name__}: {error}"
+                self._comm.allgather((kind(text), None))
+                setattr(error, _KNOWN_TO, self.key)
+            raise
+
+    def gather(self, value: T) -> list[T]:
+        errors, values = zip(*self._comm.allgather((None, value)), strict=True)
+        for error in filter(None, errors):
+            setattr(error, _KNOWN_TO, self.key)
+            raise error
+        return list(values)
+
+    def build(
+        self,
+        graph: Graph,
+        place: Place,
+        compiled: programs.Compiled,
+        state: frozenset[str],
+        in_place: frozenset[str] = frozenset(),
+    ) -> programs.Program:
+        return lockstep.Program(self, graph, place, compiled, state, in_place)
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        try:
+            self.gather(None)
+            yield
+        except BaseException as error:
+            if not self._is_known(error):  # the others wait for a sum, and can hear nothing else
+                traceback.print_exc()
+                print(f"rank {self.rank} failed within a step", file=sys.stderr, flush=True)
+                self._comm.Abort(1)
+            raise
+
+    def combine(self, op: str, values: NDArray[Any]) -> None:
+        if op == "sum":
+            self._comm.Allreduce(self._mpi.IN_PLACE, values)
+            return
+        # MPI's own maximum leaves NaN undefined, so ranks could get different answers.
+        everyones = np.empty((self.size, len(values)), values.dtype)
+        self._comm.Allgather(values, everyones)
+        everyones.max(axis=0, out=values)
+
+    def _is_known(self, error: BaseException) -> bool:
+        return getattr(error, _KNOWN_TO, None) == self.key
+
+    def _share_of_cores(self) -> int:
+        machine = self._mpi.Get_processor_name()
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        everyones = self.gather((machine, cores))
+        sharers = sum(name == machine and bool(cores & theirs) for name, theirs in everyones)
+        return max(1, min(host.thread_count(), host.core_count() // sharers))
+
+
+@functools.cache
+def _abort_on_uncaught_errors() -> None:
+    """Otherwise a rank that fails between two fits waits, on its way out, for those in the next."""
+    usual = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        optional("mpi4py.run", "mpi").set_abort_status(1)
+        usual(kind, error, trace)
+
+    sys.excepthook = hook
