@@ -38,13 +38,18 @@ class Program:
         in_place: frozenset[str] = frozenset(),
     ) -> None:
         self.team, self.place, self.pieces = team, place, cut(graph)
-        *earlier, last = self.pieces
         self.kept = {
-            name: n for p in earlier for name, n in p.graph.items() if name not in p.crossings
+            name: n
+            for p in self.pieces[:-1]
+            for name, n in p.graph.items()
+            if name not in p.crossings
         }
         state = state.union(self.kept)
-        self.programs = [programs.build(piece.graph, place, compiled, state) for piece in earlier]
-        self.programs.append(programs.build(last.graph, place, compiled, state, in_place))
+        self.names = [{*piece.graph, *piece.graph.inputs()} for piece in self.pieces]
+        self.programs = [
+            programs.build(p.graph, place, compiled, state & names, in_place.intersection(p.graph))
+            for p, names in zip(self.pieces, self.names, strict=True)
+        ]
 
     def bind(self, arrays: Mapping[str, Array], rows: Mapping[Rows, int]) -> "Frame":
         """Where an axis has 0 rows here, its arrays hold one row, which counts for nothing."""
@@ -72,11 +77,16 @@ class Frame:
         ]
         shared |= zip(program.kept, programs.allocate(place, shapes), strict=True)
         self._turns: list[tuple[programs.Frame, list[_Message]]] = []
-        for piece, built in zip(program.pieces, program.programs, strict=True):
+        for piece, built, names in zip(
+            program.pieces, program.programs, program.names, strict=True
+        ):
             messages = _messages(piece.crossings, place, absent)
             for message in messages:
                 shared |= message.arrays
-            self._turns.append((built.bind(shared, rows), messages))
+            # The last frame has them all, for the caller to fill and read.
+            is_last = built is program.programs[-1]
+            own = shared if is_last else {name: shared[name] for name in names}
+            self._turns.append((built.bind(own, rows), messages))
         self.arrays = self._turns[-1][0].arrays
 
     def run(self, steps: int = 1) -> None:

@@ -1,17 +1,21 @@
 """Ways to train on several ranks. Run by `mpiexec`, it writes what each rank made of each."""
 
 import pickle
+import signal
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pytest
+from gpu_support import stand_in
 from training_kit import Center, classes, everything, values
 
 import mlpcore
 from mlpcore import MLP, SGD, Adam, Group, Muon, Sequential, derivative
 from mlpcore.backends.cpu import threads
 from mlpcore.backends.cpu.runtime import runtime
+from mlpcore.training.mpi import MPIRanks
 
 X, LABELS = classes(61)
 TARGETS = values(61)[1]
@@ -155,6 +159,13 @@ def thread_limit(comm):
     return seen
 
 
+def on_a_card(comm):
+    with pytest.MonkeyPatch.context() as patch:
+        stand_in.install(patch)
+        net = network(norm="batch", dropout=0.25, device="cuda")
+        return fit(comm, net, validation=[own(comm, a[:9], 4) for a in HELD])
+
+
 def asked_thrice():
     answers = iter([False, False, True])
     return lambda: next(answers)
@@ -162,6 +173,22 @@ def asked_thrice():
 
 def fail(*_):
     raise KeyError("no such thing")
+
+
+def interrupted(comm):
+    """Ctrl-C reaches one rank between two sums of its third step."""
+    net, usual, heard = network(norm="batch"), MPIRanks.combine, []
+
+    def combine(*arguments):
+        if comm.rank and net._model.clock.step == 2 and not heard:
+            heard.append(True)
+            signal.raise_signal(signal.SIGINT)
+        usual(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MPIRanks, "combine", combine)
+        fit(comm, net, epochs=9)
+    return outcome(net, mlpcore.History())
 
 
 def meddled(comm):
@@ -212,6 +239,8 @@ OTHERS = {
     "callback": on(1, callback=lambda history: len(history.loss) == 2),
     "stop": lambda c: fit(c, batch_size=9, shuffle=False, stop=asked_thrice() if c.rank else None),
     "threads": thread_limit,
+    "card": on_a_card,
+    "interrupted": interrupted,
 }
 # Each with the kind of error that every rank must raise, and some of its words.
 ERRORS = {

@@ -114,6 +114,7 @@ class Evaluation:
 
 def gradients_by_key(problem: Problem, data: Dataset) -> HostArrays:
     """In the shapes of `state_dict`. A weight that the loss does not use gets zeros."""
+    problem.largest_weight(data)  # which refuses weights too small to read
     task, model = problem.task(data), problem.model
     results = Evaluation(problem, task, data, problem.place(task, data, data.lengths))()
     found = {}

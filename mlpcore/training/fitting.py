@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpcore.backends.dispatch import Place, beside
+from mlpcore.backends.dispatch import Place
 from mlpcore.container import Contents
 from mlpcore.optimizers import LBFGS, Optimizer
 from mlpcore.training import agreement
@@ -84,18 +84,8 @@ class Fit:
             )
 
     def _require_weight(self, data: Dataset, what: str) -> None:
-        if self.problem.supervised and len(data.columns) > 2:
-            weights = data.columns[2]
-            rows = data.subsets.get(weights.axis, slice(None))
-            with beside(weights.values):
-                largest = max(self.ranks.gather(float(weights.values[rows].max())))
-            if not largest:
-                raise ValueError(f"every {what} has weight 0")
-            if largest < float(np.finfo(weights.dtype).tiny):  # a step reads it as 0
-                raise ValueError(
-                    f"every {what} has weight 0 in {weights.dtype}: the largest is {largest:.3g}. "
-                    "Only their ratios matter, so divide the weights by it"
-                )
+        if self.problem.largest_weight(data, what) == 0:
+            raise ValueError(f"every {what} has weight 0")
 
     def run(self, contents: Callable[[], Contents], chosen_seed: int | None) -> History:
         """A checkpoint holds the model's `contents`, and belongs to the seed that was chosen."""

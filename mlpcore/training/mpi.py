@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +29,7 @@ T = TypeVar("T")
 _KINDS = (ValueError, TypeError, OSError, MemoryError, KeyboardInterrupt)
 # An error's attribute that holds the key of the ranks which all know of it.
 _KNOWN_TO = "_known_to_ranks"
+_interrupted = threading.Event()
 
 
 class MPIRanks(Ranks):
@@ -45,24 +48,27 @@ class MPIRanks(Ranks):
     @contextmanager
     def working(self) -> Iterator[None]:
         _abort_on_uncaught_errors()
-        try:
-            threads = self._share_of_cores()
-            with threads_limited(threads), threadpool_limits(threads, "blas"):
-                yield
-            self.gather(None)
-        except BaseException as error:
-            if not self._is_known(error):
-                kind = next((k for k in _KINDS if isinstance(error, k)), RuntimeError)
-                text = f"rank {self.rank} failed with {type(error).__name__}: {error}"
-                self._comm.allgather((kind(text), None))
-                setattr(error, _KNOWN_TO, self.key)
-            raise
+        with _interrupts_held():
+            try:
+                threads = self._share_of_cores()
+                with threads_limited(threads), threadpool_limits(threads, "blas"):
+                    yield
+                self.gather(None)
+            except BaseException as error:
+                if not self._is_known(error):
+                    kind = next((k for k in _KINDS if isinstance(error, k)), RuntimeError)
+                    text = f"rank {self.rank} failed with {type(error).__name__}: {error}"
+                    self._comm.allgather((kind(text), None))
+                    setattr(error, _KNOWN_TO, self.key)
+                raise
 
     def gather(self, value: T) -> list[T]:
-        errors, values = zip(*self._comm.allgather((None, value)), strict=True)
-        for error in filter(None, errors):
-            setattr(error, _KNOWN_TO, self.key)
-            raise error
+        interrupt = KeyboardInterrupt(f"on rank {self.rank}") if _interrupted.is_set() else None
+        with self._or_abort():
+            errors, values = zip(*self._comm.allgather((interrupt, value)), strict=True)
+            for error in filter(None, errors):
+                setattr(error, _KNOWN_TO, self.key)
+                raise error
         return list(values)
 
     def build(
@@ -77,15 +83,9 @@ class MPIRanks(Ranks):
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
-        try:
+        with self._or_abort():
             self.gather(None)
             yield
-        except BaseException as error:
-            if not self._is_known(error):  # the others wait for a sum, and can hear nothing else
-                traceback.print_exc()
-                print(f"rank {self.rank} failed within a step", file=sys.stderr, flush=True)
-                self._comm.Abort(1)
-            raise
 
     def combine(self, op: str, values: NDArray[Any]) -> None:
         if op == "sum":
@@ -96,6 +96,18 @@ class MPIRanks(Ranks):
         self._comm.Allgather(values, everyones)
         everyones.max(axis=0, out=values)
 
+    @contextmanager
+    def _or_abort(self) -> Iterator[None]:
+        """Around work in which the others may be waiting for a sum, and can hear nothing else."""
+        try:
+            yield
+        except BaseException as error:
+            if not self._is_known(error):
+                traceback.print_exc()
+                print(f"rank {self.rank} failed, and ends the job", file=sys.stderr, flush=True)
+                self._comm.Abort(1)
+            raise
+
     def _is_known(self, error: BaseException) -> bool:
         return getattr(error, _KNOWN_TO, None) == self.key
 
@@ -105,6 +117,28 @@ class MPIRanks(Ranks):
         everyones = self.gather((machine, cores))
         sharers = sum(name == machine and bool(cores & theirs) for name, theirs in everyones)
         return max(1, min(host.thread_count(), host.core_count() // sharers))
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A first Ctrl-C waits for the next `gather`, which raises it on all ranks between steps."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def hold(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _interrupted.set()
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+        if _interrupted.is_set():  # it came after the last `gather`
+            raise KeyboardInterrupt
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        _interrupted.clear()
 
 
 @functools.cache

@@ -73,6 +73,21 @@ class Problem:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"in {what}: {error}") from None
 
+    def largest_weight(self, data: Dataset, what: str = "row") -> float | None:
+        """Among all ranks' rows, if they are weighted. One that a step reads as 0 is refused."""
+        if not self.supervised or len(data.columns) < 3:
+            return None
+        weights = data.columns[2]
+        rows = data.subsets.get(weights.axis, slice(None))
+        with beside(weights.values):
+            largest = max(self.ranks.gather(float(weights.values[rows].max())))
+        if 0 < largest < float(np.finfo(weights.dtype).tiny):
+            raise ValueError(
+                f"every {what} has weight 0 in {weights.dtype}: the largest is {largest:.3g}. "
+                "Only their ratios matter, so divide the weights by it"
+            )
+        return largest
+
     def task(self, data: Dataset, training: bool = True) -> Task:
         """The objective, recorded for data of this form."""
         learned = self.learned if training else ()

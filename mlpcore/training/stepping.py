@@ -32,6 +32,7 @@ class Stepper:
 
     def step(self, data: Dataset, optimizer: Optimizer) -> float | dict[str, Any]:
         problem, numbers, task = self.problem, data.numbers, None
+        problem.largest_weight(data, "row of the batch")  # 0 is allowed, and changes nothing
         key: tuple[Any, ...] = (
             problem.fixed_loss,
             optimizer.structure,

@@ -156,3 +156,17 @@ def test_fit_refuses_a_number_that_its_callback_changes(net, changed):
 
     with pytest.raises(ValueError, match="changed during fit"):
         net.fit(holders["data"], objective=objective, epochs=2, callback=anneal)
+
+
+def test_a_callback_costs_one_recording_for_each_epoch(net):
+    def recordings(epochs):
+        calls = []
+
+        def objective(xp, m, d):
+            calls.append(None)
+            return xp.mean(m(d["x"]))
+
+        net.fit({"x": X}, objective=objective, epochs=epochs, callback=lambda history: None)
+        return len(calls)
+
+    assert recordings(5) - recordings(2) == 3

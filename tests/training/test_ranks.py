@@ -93,6 +93,13 @@ def test_options_see_the_rows_of_all_ranks(results, name):
     assert_alike(results[name], cases.OTHERS[name](None), 1e-10)
 
 
+def test_sums_on_the_stand_in_for_a_card_go_through_the_host(results):
+    held_out = [array[:9] for array in cases.HELD]
+    expected = cases.fit(None, cases.network(norm="batch", dropout=0.25), validation=held_out)
+    assert results["card"][0]["history"].device == "cuda:0"
+    assert_alike(results["card"], expected, 1e-9)
+
+
 def test_patience_runs_out_on_all_ranks(results):
     for rank in results["early stopping"]:
         assert len(rank["history"].loss) == rank["history"].best_epoch + 3 < 30
@@ -134,6 +141,11 @@ def test_one_rank_can_stop_all(results):
     assert_alike(results["callback"], cases.fit(None, epochs=2))
     stopped = agreed(results["stop"])
     assert stopped["bits"][1]["step"] == 3 and not stopped["history"].loss
+
+
+def test_ctrl_c_on_one_rank_ends_all_after_the_step(results):
+    expected = cases.fit(None, cases.network(norm="batch"), epochs=3)
+    assert distance(agreed(results["interrupted"])["weights"], expected["weights"]) < 1e-12
 
 
 def test_a_single_rank_trains_as_without_comm(results):

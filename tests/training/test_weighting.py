@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from training_kit import classes, distance, is_finite, small, values, weights
+from training_kit import classes, distance, everything, is_finite, small, values, weights
 
 import mlpcore
 
@@ -57,3 +57,18 @@ def test_class_weights_for_one_logit():
     found = net.gradients(X, y, "binary_cross_entropy", class_weight={1: 3})
     expected = net.gradients(X, y, "binary_cross_entropy", sample_weight=1 + 2 * y)
     assert distance(found, expected) < 1e-14
+
+
+@pytest.mark.parametrize("tiny", [1e-40, 1e-60])
+def test_weights_too_small_to_read_are_refused_by_every_call(tiny):
+    net, (x, labels), weights = small(), classes(), np.full(60, tiny)
+    before = everything(net)
+    for call in (
+        lambda: net.fit(x, labels, "cross_entropy", sample_weight=weights),
+        lambda: net.fit([(x, labels, weights)], loss="cross_entropy"),
+        lambda: net.step(x, labels, "cross_entropy", sample_weight=weights),
+        lambda: net.gradients(x, labels, "cross_entropy", sample_weight=weights),
+    ):
+        with pytest.raises(ValueError, match="divide the weights by it"):
+            call()
+    assert everything(net) == before
