@@ -77,9 +77,8 @@ class Frame:
         ]
         shared |= zip(program.kept, programs.allocate(place, shapes), strict=True)
         self._turns: list[tuple[programs.Frame, list[_Message]]] = []
-        for piece, built, names in zip(
-            program.pieces, program.programs, program.names, strict=True
-        ):
+        turns = zip(program.pieces, program.programs, program.names, strict=True)
+        for piece, built, names in turns:
             messages = _messages(piece.crossings, place, absent)
             for message in messages:
                 shared |= message.arrays

@@ -187,7 +187,7 @@ def interrupted(comm):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(MPIRanks, "combine", combine)
-        fit(comm, net, epochs=9)
+        fit(comm, net, epochs=9, optimizer=SGD(0.1))
     return outcome(net, mlpcore.History())
 
 

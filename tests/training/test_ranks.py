@@ -144,7 +144,7 @@ def test_one_rank_can_stop_all(results):
 
 
 def test_ctrl_c_on_one_rank_ends_all_after_the_step(results):
-    expected = cases.fit(None, cases.network(norm="batch"), epochs=3)
+    expected = cases.fit(None, cases.network(norm="batch"), epochs=3, optimizer=SGD(0.1))
     assert distance(agreed(results["interrupted"])["weights"], expected["weights"]) < 1e-12
 
 
