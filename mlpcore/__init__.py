@@ -34,6 +34,10 @@ if TYPE_CHECKING:
     from mlpcore.approximation.entry import approximate
     from mlpcore.approximation.result import ApproximationError
     from mlpcore.diagnosis.checkup import diagnose
+    from mlpcore.importing.onnx_models import from_onnx
+    from mlpcore.importing.sklearn_models import from_sklearn
+    from mlpcore.importing.steps import ConversionError
+    from mlpcore.importing.torch_models import from_torch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,6 +49,7 @@ __all__ = [
     "AdamW",
     "ApproximationError",
     "BatchNorm",
+    "ConversionError",
     "Cosine",
     "DeviceError",
     "DivergenceError",
@@ -69,6 +74,9 @@ __all__ = [
     "devices",
     "diagnose",
     "formulas",
+    "from_onnx",
+    "from_sklearn",
+    "from_torch",
     "load",
     "stop_gradient",
 ]
@@ -78,6 +86,10 @@ _LATE = {
     "approximate": "mlpcore.approximation.entry",
     "ApproximationError": "mlpcore.approximation.result",
     "diagnose": "mlpcore.diagnosis.checkup",
+    "ConversionError": "mlpcore.importing.steps",
+    "from_onnx": "mlpcore.importing.onnx_models",
+    "from_sklearn": "mlpcore.importing.sklearn_models",
+    "from_torch": "mlpcore.importing.torch_models",
 }
 
 if not TYPE_CHECKING:

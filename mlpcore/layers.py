@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.formulas import activations, connections, initializers, norms
+from mlpcore.formulas import activations, connections, initializers, norms, operations
 from mlpcore.names import choose, real_number, whole_number
+from mlpcore.randomness import subkey
 
 WIDEST = 1 << 20
 # Whole numbers up to here are exact in float32, which is how ids travel.
 MOST_IDS = 1 << 24
+MOST_STEPS = 1000
+MOST_EXPRESSION_WEIGHTS = 1 << 24
 
 Weights = Mapping[str, Array]
 
@@ -249,6 +253,72 @@ class Residual(Layer):
         _settle(self, layers=checked_layers(self.layers))
 
 
+@dataclass(frozen=True)
+class Expression(Layer):
+    """Arithmetic held as data, so that it saves and loads: what an import has no other layer for.
+
+    A step is a name from `formulas.operations`, then its operands. An int is an earlier value
+    (0 the input, k the result of step k), a float is itself, and a string names a weight.
+    """
+
+    name: str
+    n_in: int
+    steps: Sequence[Sequence[str | int | float]]
+    shapes: Mapping[str, Sequence[int]]
+    statistics: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        whole_number("n_in", self.n_in, 1, WIDEST)
+        whole_number("the number of steps in an Expression", len(self.steps), 1, MOST_STEPS)
+        for count, (operation, *operands) in enumerate(self.steps):
+            choose("operation", operation, operations.BY_NAME)
+            for operand in operands:
+                if isinstance(operand, str):
+                    choose("weight", operand, self.shapes)
+                elif not isinstance(operand, float):
+                    whole_number("an earlier step", operand, 0, count)
+        shapes = {
+            name: [whole_number("a weight's length", n, 1, WIDEST) for n in shape[:3]]
+            for name, shape in self.shapes.items()
+        }
+        size = sum(map(math.prod, shapes.values()))
+        whole_number("the number of weights in an Expression", size, 0, MOST_EXPRESSION_WEIGHTS)
+        steps = [list(step) for step in self.steps]
+        _settle(self, steps=steps, shapes=shapes, statistics=tuple(self.statistics))
+
+    def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        # Whole numbers, which stay so only in a BatchNorm's counter: the one with no axes.
+        return {
+            name: np.broadcast_to(0.0 if shape else 0, shape) for name, shape in self.shapes.items()
+        }
+
+    def forward(self, xp: Namespace, weights: Weights, h: Array) -> Array:
+        return self.forward_training(xp, weights, h, None)[0]
+
+    def forward_training(
+        self, xp: Namespace, weights: Weights, h: Array, key: Array
+    ) -> tuple[Array, Weights]:
+        values, moved = [h], dict[str, Array]()
+        for index, (operation, *named) in enumerate(self.steps):
+            given: list[Any] = [
+                weights[n] if isinstance(n, str) else values[n] if isinstance(n, int) else n
+                for n in named
+            ]
+            if key is not None and operation == "dropout":
+                h, _ = Dropout(given[1]).forward_training(xp, {}, given[0], subkey(key, index))
+            elif key is not None and operation == "batch_norm":
+                norm = BatchNorm(given[0].shape[1], eps=given[6])
+                held = dict(zip(("weight", "bias", *norm.statistics), given[1:6], strict=True))
+                h, new = norm.forward_training(xp, held, given[0], key)
+                moved |= {str(n): new[s] for n, s in zip(named[3:6], norm.statistics, strict=True)}
+            else:
+                h = operations.BY_NAME[str(operation)](xp, *given)
+            if h.shape[-1] > WIDEST:
+                raise ValueError(f"step {index + 1} is over {WIDEST:,} features wide")
+            values.append(h)
+        return h, moved
+
+
 def checked_layers(layers: object) -> tuple[Layer, ...]:
     if not isinstance(layers, Sequence) or not layers:
         raise TypeError(f"layers must be a list of at least one layer, not {layers!r}")
@@ -263,5 +333,15 @@ def checked_layers(layers: object) -> tuple[Layer, ...]:
 
 BUILT_IN: dict[str, type[Layer]] = {
     kind.__name__: kind
-    for kind in (Linear, Activation, BatchNorm, LayerNorm, RMSNorm, Dropout, Embedding, Residual)
+    for kind in (
+        Linear,
+        Activation,
+        BatchNorm,
+        LayerNorm,
+        RMSNorm,
+        Dropout,
+        Embedding,
+        Residual,
+        Expression,
+    )
 }

@@ -29,6 +29,11 @@ def _gated(xp: Namespace, z: Array, gate: Array) -> Array:
     return xp.maximum(z, -1000) * gate
 
 
+def below_largest(xp: Namespace, z: Array) -> Array:
+    """z − max z, which has the same softmax, and whose exponential cannot overflow."""
+    return z - stop_gradient(xp.max(z, axis=-1, keepdims=True))
+
+
 @_activation(init="xavier_uniform")
 def identity(xp: Namespace, z: Array) -> Array:
     """z"""
@@ -115,12 +120,16 @@ def sin(xp: Namespace, z: Array) -> Array:
 @_activation(init="xavier_uniform")
 def softmax(xp: Namespace, z: Array) -> Array:
     """eᶻ / Σ eᶻ"""
-    e = xp.exp(z - stop_gradient(xp.max(z, axis=-1, keepdims=True)))
+    e = xp.exp(below_largest(xp, z))
     return e / xp.sum(e, axis=-1, keepdims=True)
 
 
 @_activation(init="xavier_uniform")
 def log_softmax(xp: Namespace, z: Array) -> Array:
     """z − log Σ eᶻ"""
-    shifted = z - stop_gradient(xp.max(z, axis=-1, keepdims=True))
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+    shifted = below_largest(xp, z)
+    e = xp.exp(shifted)
+    # The largest term is 1. Summed apart from it, small terms keep their digits.
+    ones = xp.astype(shifted == 0, e.dtype)
+    others = xp.sum(e - ones, axis=-1, keepdims=True)
+    return shifted - xp.log1p(others + (xp.sum(ones, axis=-1, keepdims=True) - 1))

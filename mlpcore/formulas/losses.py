@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.formulas.activations import log_softmax, softplus
+from mlpcore.formulas.activations import below_largest, softplus
 
 Loss = Callable[..., Array]
 
@@ -84,7 +84,9 @@ def cross_entropy(xp: Namespace, output: Array, target: Array, smoothing: float 
     """
     if not 0 <= smoothing <= 1:
         raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}")
-    log_p = log_softmax(xp, output)
+    # Cheaper than `log_softmax`, whose last digits near 0 a loss does not need.
+    shifted = below_largest(xp, output)
+    log_p = shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
     if target.ndim == 1 or target.shape[-1] == 1:
         labels = xp.astype(_paired(output[:, :1], target)[1], xp.int64)
         fit = xp.take_along_axis(log_p, labels, axis=1)[:, 0]

@@ -13,7 +13,7 @@ from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import gradients
 from mlpcore.formulas import activations, losses
-from mlpcore.layers import BUILT_IN
+from mlpcore.layers import BUILT_IN, Expression
 
 N = 7
 _rng = np.random.default_rng(2)
@@ -66,6 +66,9 @@ LAYERS = [
     mlpcore.Dropout(0.4),
     mlpcore.Embedding(4, 3, columns=[0, 2]),
     mlpcore.Residual([mlpcore.Linear(4, 4), mlpcore.BatchNorm(4), mlpcore.Activation("tanh")]),
+    Expression(
+        "gate", 4, [["linear", 0, "w"], ["dropout", 1, 0.4], ["multiply", 0, 2]], {"w": [4, 4]}
+    ),
     Tied(4, 3),
     Center(4),
 ]

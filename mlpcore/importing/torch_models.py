@@ -1,0 +1,91 @@
+"""PyTorch modules: recorded by `torch.export` as a torch.fx graph, converted, and then compared."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mlpcore.importing.assembly import convert
+from mlpcore.importing.shapes import FREE
+from mlpcore.importing.steps import Budget, ConversionError
+from mlpcore.names import whole_number
+from mlpcore.network import Sequential
+
+# Far above rounding, even in a deep network, and far below what a wrong conversion gives.
+_ALLOWED_DIFFERENCE = 1e-2
+
+
+def from_torch(
+    module: Any,
+    *,
+    input_shape: int | Sequence[int] | None = None,
+    output: int | str | None = None,
+    **options: Any,
+) -> Sequential:
+    """A module, as it is in eval mode, or a Stable-Baselines3 policy. It is left unchanged.
+
+    `input_shape` is one example's, needed only where the weights do not tell it. `output` picks
+    from a tuple or dict of results. `options` are keywords of `Sequential`, such as `dtype`.
+    """
+    import torch
+
+    from mlpcore.importing import policies, torch_copies
+    from mlpcore.importing.torch_graph import GraphReader
+
+    if policies.is_policy(module):
+        module = policies.Actor(module)
+        input_shape = module.input_shape
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise TypeError(
+            f"from_torch takes a torch.nn.Module, not {type(module).__name__}: load a state_dict "
+            "into its module first, and export TorchScript to ONNX for from_onnx"
+        )
+    if input_shape is not None:
+        sizes = np.atleast_1d(input_shape).tolist()
+        input_shape = [whole_number("each of input_shape", size) for size in sizes]
+    torch_copies.refuse_hooks(module)
+    is_double = any(each.dtype == torch.float64 for each in module.parameters())
+    dtype = "float64" if is_double else "float32"
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        twin = torch_copies.copy_of(module).to("cpu", getattr(torch, dtype)).eval()
+        x = torch_copies.example_input(twin, input_shape, getattr(torch, dtype))
+        index, expected = torch_copies.chosen_output(twin(x.clone()), output)
+        # Only a flat nn.Sequential has keys of the form that a network has.
+        is_flat = type(module).forward is torch.nn.Sequential.forward and not any(
+            isinstance(each, torch.nn.Sequential) for each in module.children()
+        )
+        reader = GraphReader(torch_copies.recorded(twin, x), index, dtype, is_flat)
+        network = convert(reader, (FREE, *x.shape[1:]), dtype, Budget(), **options)
+        _compare(network, x.numpy(), expected.numpy())
+        _warn_of_training(twin, torch_copies.differences_in_training(twin, x))
+    return network
+
+
+def _compare(network: Sequential, x: Any, expected: Any) -> None:
+    """The last guard against whatever the graph does not show."""
+    with np.errstate(all="ignore"):
+        found = network.eager(x.reshape(-1, network.n_in)).reshape(expected.shape)
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    if not np.allclose(found, expected, 0, _ALLOWED_DIFFERENCE * size + 1e-6, equal_nan=True):
+        raise ConversionError(
+            "the converted network does not give the module's answers on random rows: "
+            "the module may be random, keep a state, or compute outside PyTorch"
+        )
+
+
+def _warn_of_training(module: Any, differences: list[str]) -> None:
+    frozen = [key for key, each in module.named_parameters() if not each.requires_grad]
+    if 0 < len(frozen) < len(list(module.parameters())):
+        warnings.warn(
+            f"{', '.join(frozen):.200} do not require gradients: here fit trains every weight, "
+            "unless train= says otherwise",
+            stacklevel=3,
+        )
+    if differences:
+        warnings.warn(
+            f"in training mode the module differs in {', '.join(differences)}: "
+            "the network trains what it does in eval mode, with its dropout and BatchNorm",
+            stacklevel=3,
+        )
