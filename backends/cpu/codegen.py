@@ -1,5 +1,6 @@
 """From a graph to LLVM text, with a description of how the runtime is to call it."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ from mlpcore.backends.cpu.rewrites import (
 )
 from mlpcore.backends.cpu.tile import Operand, Tile
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
-from mlpcore.backends.graph.schedule import Job, Schedule, schedule
+from mlpcore.backends.graph.schedule import Job, Kernel, Schedule, schedule
+
+# In lines. LLVM's time for a straight run of code grows faster than its length.
+_LONG_FUNCTION = 1000
 
 WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "matmul": lambda tile, node: products.write_product(tile),
@@ -93,8 +97,30 @@ def generate(
 def _job_function(
     module: Module, layout: Layout, job: Job, slots: dict[object, int], iterates: bool
 ) -> Function:
+    f, waiting = _with_job_parameters(module), deque(job.kernels)
+    with _subnormals_as_zero(f, iterates and layout.target.is_x86):
+        _call_kernels(f, layout, job, waiting, slots)
+        while waiting:
+            more = _with_job_parameters(module)
+            _call_kernels(more, layout, job, waiting, slots)
+            more.finish()
+            f.call("void", module.define(more), *f.parameters, declare=False)
+    f.finish()
+    return f
+
+
+def _with_job_parameters(module: Module) -> Function:
     f = Function(module)
-    frame, scratch, *extent = map(f.parameter, ("ptr", "ptr", "i64", "i64", "i64"))
+    for type_ in ("ptr", "ptr", "i64", "i64", "i64"):
+        f.parameter(type_)
+    return f
+
+
+def _call_kernels(
+    f: Function, layout: Layout, job: Job, waiting: deque[Kernel], slots: dict[object, int]
+) -> None:
+    """Take kernels from `waiting` until `f` is long enough."""
+    frame, scratch, *extent = f.parameters
 
     def argument(operand: Operand) -> Value:
         if not isinstance(operand, Rows) and operand in layout.offsets:
@@ -102,18 +128,16 @@ def _job_function(
         type_ = "i64" if isinstance(operand, Rows) else "ptr"
         return f.load(type_, f.offset(frame, "i64", slots[operand]))
 
-    with _subnormals_as_zero(f, iterates and layout.target.is_x86):
-        for kernel in job.kernels:
-            tile = Tile(module, layout, job, kernel)
-            if kernel.head is None:
-                sweeps.write_sweep(tile)
-            else:
-                WRITERS[kernel.head.op](tile, kernel.head)
-            tile.f.finish()
-            name = module.define(tile.f)
-            f.call("void", name, *extent, *map(argument, tile.operands), declare=False)
-    f.finish()
-    return f
+    while waiting and len(f.lines) < _LONG_FUNCTION:
+        kernel = waiting.popleft()
+        tile = Tile(f.module, layout, job, kernel)
+        if kernel.head is None:
+            sweeps.write_sweep(tile)
+        else:
+            WRITERS[kernel.head.op](tile, kernel.head)
+        tile.f.finish()
+        name = f.module.define(tile.f)
+        f.call("void", name, *extent, *map(argument, tile.operands), declare=False)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Where each stored value of a schedule lives, and how large the tiles of rows are."""
 
+import sys
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import cast
@@ -160,13 +162,11 @@ class Layout:
         return Tiling(grain, rows, row_bytes * rows, fixed)
 
     def _share_scratch(self, job: Job) -> tuple[dict[Node | tuple[Kernel, Node], int], int]:
-        """First-fit places, in bytes for one row, which are reused after their last reader."""
+        """Places, in bytes for one row, which are reused after their last reader."""
         last_read = {read: i for i, k in enumerate(job.kernels) for read in self._reads[k]}
         starts: dict[Node | tuple[Kernel, Node], int] = {}
-        live: list[tuple[int, int, int]] = []
-        peak = 0
+        space, ending = _Space(), defaultdict[int, list[tuple[int, int]]](list)
         for i, kernel in enumerate(job.kernels):
-            live = [entry for entry in live if entry[2] >= i]
             needs: list[tuple[Node | tuple[Kernel, Node], int, int]] = []
             for n in kernel.stores:
                 if n not in self.buffers:
@@ -174,11 +174,32 @@ class Layout:
                 if n.op in ("sum", "max"):
                     needs.append(((kernel, n), 2 * LINE_BYTES, i))  # one running vector a row
             for key, size, until in needs:
-                size, start = round_up(size, 16), 0
-                for other_start, other_end, _ in sorted(live):
-                    if start + size > other_start:
-                        start = max(start, other_end)
-                starts[key] = start
-                live.append((start, start + size, until))
-                peak = max(peak, start + size)
-        return starts, peak
+                size = round_up(size, 16)
+                starts[key] = space.take(size)
+                ending[until].append((starts[key], starts[key] + size))
+            for span in ending.pop(i, ()):
+                space.release(*span)
+        return starts, space.peak
+
+
+class _Space:
+    """Hands out spans of addresses, each from the first gap that fits."""
+
+    def __init__(self) -> None:
+        self._gaps = [(0, sys.maxsize)]
+        self.peak = 0
+
+    def take(self, size: int) -> int:
+        at = next(i for i, (start, end) in enumerate(self._gaps) if end - start >= size)
+        start, end = self._gaps[at]
+        self._gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
+        self.peak = max(self.peak, start + size)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        at = bisect_left(self._gaps, (start, end))
+        if self._gaps[at][0] == end:
+            end = self._gaps.pop(at)[1]
+        if at and self._gaps[at - 1][1] == start:
+            start = self._gaps.pop(at := at - 1)[0]
+        self._gaps.insert(at, (start, end))

@@ -8,7 +8,8 @@ Two operations exist only here. A reduction over rows is a `partial` result for 
 and a `combine` of those, so that shapes alone fix the order of a sum.
 """
 
-from collections import defaultdict
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -17,6 +18,8 @@ from mlpcore.backends.graph.nodes import Axis, Graph, Node, node, ordered, rewri
 from mlpcore.backends.graph.stages import LEAVES, assign_stages, batch_free, is_row_local
 
 GRAIN = 16
+# In operations. A compiler's time for one kernel grows faster than its length.
+FULL_KERNEL = 128
 # A code generator may introduce "fma", which is a·b + c, and "tile_sum", a product in parts.
 POINTWISE = prim.ELEMENTWISE | {"fma"}
 FOLDS = prim.REDUCTIONS | {"partial"}
@@ -121,15 +124,62 @@ def _fuses_into(arg: Node, user: Node) -> bool:
 
 def _pinned(nodes: list[Node]) -> set[Node]:
     """The nodes that need a kernel of their own choosing. Others go where they are used."""
-    unfused = {arg for n in nodes for arg in n.args if not _fuses_into(arg, n)}
-    return unfused | {n for n in nodes if n.op not in POINTWISE}
+    pinned = {arg for n in nodes for arg in n.args if not _fuses_into(arg, n)}
+    chain: Counter[Node] = Counter()
+    for n in nodes:
+        length = 1 + max((chain[arg] for arg in n.args), default=0)
+        if n.op not in POINTWISE or length > FULL_KERNEL // 2:
+            pinned.add(n)
+        elif n not in pinned:
+            chain[n] = length
+    return pinned
+
+
+class _Filling:
+    """A job whose kernels are being chosen. They are known by their positions."""
+
+    def __init__(self, job: Job, pinned: set[Node]) -> None:
+        self.job, self.pinned = job, pinned
+        self.sizes: Counter[int] = Counter()
+        self.computed_in: dict[Node, int] = {}
+        self.sweeps_with_room: dict[int, list[int]] = defaultdict(list)  # by width
+
+    def add(self, n: Node, moment: int) -> int:
+        """Give `n` a kernel, no sooner than the `moment` at which its arguments exist."""
+        needed = ordered(n.args, lambda m: m in self.pinned or m in self.computed_in)
+        width, kernels = _domain(n)[1], self.job.kernels
+        head = None if n.op in POINTWISE | FOLDS else n
+        index = None if head else self._existing(width, moment, needed)
+        if index is None:
+            index = len(kernels)
+            kernels.append(Kernel(width, head))
+            self.sweeps_with_room[width] += [] if head else [index]
+        new = [m for m in needed if m not in self.pinned and m not in self.computed_in]
+        self.computed_in |= dict.fromkeys(new, index)
+        self.sizes[index] += 1 + len(new)
+        if self.sizes[index] >= FULL_KERNEL and index in self.sweeps_with_room[width]:
+            self.sweeps_with_room[width].remove(index)
+        return index
+
+    def _existing(self, width: int, moment: int, needed: list[Node]) -> int | None:
+        """A full kernel takes only what goes on from its own work, and only to twice the size."""
+        if moment % 2 == 0 and self.sizes[moment // 2] < 2 * FULL_KERNEL:
+            return moment // 2
+        for index in (self.computed_in[m] for m in needed if m in self.computed_in):
+            kernel = self.job.kernels[index]
+            fits = index > moment // 2 and kernel.head is None and kernel.width == width
+            if fits and FULL_KERNEL <= self.sizes[index] < 2 * FULL_KERNEL:
+                return index
+        sweeps = self.sweeps_with_room[width]
+        later = bisect_right(sweeps, moment // 2)
+        return sweeps[later] if later < len(sweeps) else None
 
 
 def _place(
     nodes: list[Node], stage: Mapping[Node, int], pinned: set[Node]
 ) -> tuple[list[Job], dict[Node, Kernel]]:
     """Put each pinned node in the earliest kernel that can compute it."""
-    jobs: dict[tuple[int, Axis], Job] = {}
+    fillings: dict[tuple[int, Axis], _Filling] = {}
     home: dict[Node, Kernel] = {}
     # Where in its job a value exists: 2k inside kernel k, and 2k + 1 after it.
     moment: dict[Node, int] = {}
@@ -141,21 +191,20 @@ def _place(
         moment[n] = max((moment[arg] | (not _fuses_into(arg, n)) for arg in local), default=-1)
         if n not in pinned:
             continue
-        kernels = jobs.setdefault(key, Job(*key)).kernels
-        width, index = _domain(n)[1], len(kernels)
-        if n.op in POINTWISE | FOLDS:
-            later = range(moment[n] // 2 + 1, len(kernels))
-            sweeps = (k for k in later if kernels[k].head is None and kernels[k].width == width)
-            index = moment[n] // 2 if moment[n] % 2 == 0 else next(sweeps, index)
-        if index == len(kernels):
-            kernels.append(Kernel(width, None if n.op in POINTWISE | FOLDS else n))
-        home[n], moment[n] = kernels[index], 2 * index
-    return sorted(jobs.values(), key=lambda job: job.stage), home
+        if key not in fillings:
+            fillings[key] = _Filling(Job(*key), pinned)
+        index = fillings[key].add(n, moment[n])
+        home[n], moment[n] = fillings[key].job.kernels[index], 2 * index
+    return sorted((each.job for each in fillings.values()), key=lambda job: job.stage), home
+
+
+def _turns(jobs: list[Job]) -> dict[Kernel, int]:
+    return {kernel: i for i, kernel in enumerate(k for job in jobs for k in job.kernels)}
 
 
 def _fill(nodes: list[Node], jobs: list[Job], home: dict[Node, Kernel], outputs: set[Node]) -> None:
     """Give each kernel the rest of its work, and decide what is stored and what is recomputed."""
-    turn = {kernel: i for i, kernel in enumerate(k for job in jobs for k in job.kernels)}
+    turn = _turns(jobs)
     users: dict[Node, set[Kernel]] = defaultdict(set)
     from_memory = set(outputs)
     for n in reversed(nodes):
@@ -182,6 +231,7 @@ def is_cheap(n: Node) -> bool:
 
 def _defer_unsafe_updates(planned: Schedule, in_place: frozenset[str]) -> None:
     """Where an old value is still read after its update is ready, copy the update in at the end."""
+    turn = _turns(planned.jobs)
     writer: dict[Node, tuple[Job, Kernel]] = {}
     readers: dict[str, list[tuple[Job, Kernel, Node]]] = defaultdict(list)
     for job, kernel in planned.kernels():
@@ -197,7 +247,7 @@ def _defer_unsafe_updates(planned: Schedule, in_place: frozenset[str]) -> None:
         uses = [(n, i) for n in kernel.computes for i, arg in enumerate(n.args) if arg is old]
         if kernel is new_kernel:
             return new.op in POINTWISE | PRODUCTS and all(n is not kernel.head for n, _ in uses)
-        earlier = job.kernels.index(kernel) < job.kernels.index(new_kernel)
+        earlier = turn[kernel] < turn[new_kernel]
         return earlier and all(is_row_local(n, i) for n, i in uses)
 
     last: dict[Axis, Job] = {}

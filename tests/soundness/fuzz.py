@@ -16,8 +16,9 @@ from pathlib import Path
 import numpy as np
 from training_cases import generated, pick
 
-from mlpcore.backends.cpu import host
+from mlpcore.backends.cpu import codegen, host
 from mlpcore.backends.cpu.runtime import runtime
+from mlpcore.backends.graph import schedule
 from soundness import guards
 
 THREADS = (1, 2, 3, guards.MOST_THREADS)
@@ -72,6 +73,8 @@ def check(seed):
     signal.alarm(_PATIENCE)
     os.environ["MLPCORE_VECTOR_BITS"] = str((128, 256, 512)[seed % 3])
     guards.install(at_end=seed % 7 < 5, apart=seed % 4 < 2)
+    if seed % 11 == 5:  # cut into short pieces, as the code of a deep network is
+        schedule.FULL_KERNEL, codegen._LONG_FUNCTION = 6, 40
     make, arguments = case(seed)
     net = make(device="cpu", compile=True)
     start, rng = net.state_dict(), np.random.default_rng([seed, 3])
