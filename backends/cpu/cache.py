@@ -30,7 +30,7 @@ def _compiler_version() -> bytes:
     """The compiler's own source, so that no edit or upgrade can find stale code."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
     backends = Path(__file__).parent.parent
-    for path in sorted([*backends.glob("cpu/*.py"), *backends.glob("graph/*.py")]):
+    for path in sorted([*backends.glob("cpu/*.py"), *backends.glob("graph/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.digest()
 
@@ -67,7 +67,10 @@ def _is_ours(status: os.stat_result) -> bool:
 
 def _trim(directory: Path) -> None:
     """Delete the oldest entries beyond the size limit."""
-    entries = [(path.stat(), path) for path in directory.glob("[0-9a-f]" * 64 + _SUFFIX)]
+    entries = []
+    for path in directory.glob("[0-9a-f]" * 64 + _SUFFIX):
+        with suppress(FileNotFoundError):  # another process is trimming too
+            entries.append((path.stat(), path))
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += max(status.st_size, LARGEST_BYTES // 2048)  # which also bounds their number

@@ -27,7 +27,6 @@ MOST_ROWS = 2**31 - 1
 # Vector instructions: below the first a call keeps the GIL, and the second takes about a second.
 _BRIEF_WORK, _LONG_WORK = 100_000, 1 << 32
 _MOST_SPARE_BYTES = 64 << 20
-_compiling = ForkSafeLock()
 
 
 class Program:
@@ -45,8 +44,8 @@ class Program:
     ) -> None:
         self.captured: dict[str, Matrix] = {}
         graph = rewrite(graph, self._as_input)
-        with _compiling:  # a second thread waits for the result, rather than repeat the work
-            self.interface, self.library = _compile(_Source(graph, padded, in_place, host.target()))
+        source = _first_equal(_Source(graph, padded, in_place, host.target()))
+        self.interface, self.library = source.compiled()
         self.outputs = set(graph) - in_place
         self.in_place = in_place
         self.spare: deque[tuple[dict[Axis, int], list[Matrix]]] = deque(maxlen=2)
@@ -96,6 +95,13 @@ class _Source:
         self.arguments = graph, padded, in_place, target
         self.target = target
         self.key = repr((graph.listing(), sorted(padded), sorted(in_place), target))
+        self._lock = ForkSafeLock()
+        self._compiled: tuple[Interface, jit.Library] | None = None
+
+    def compiled(self) -> tuple[Interface, jit.Library]:
+        with self._lock:  # a second thread waits for the result, rather than repeat the work
+            self._compiled = self._compiled or _compile(self)
+            return self._compiled
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -105,6 +111,10 @@ class _Source:
 
 
 @functools.lru_cache(maxsize=128)
+def _first_equal(source: _Source) -> _Source:
+    return source
+
+
 def _compile(source: _Source) -> tuple[Interface, jit.Library]:
     def build() -> bytes:
         text, interface = generate(*source.arguments)
