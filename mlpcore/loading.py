@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mlpcore import container, probes
 from mlpcore.architecture import record_layer
 from mlpcore.container import Contents, PathLike
@@ -14,7 +12,7 @@ from mlpcore.group import Group
 from mlpcore.initial import DEEPEST_NESTING, MOST_LAYERS, check_size, layer_weights, leaves
 from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
 from mlpcore.names import choose
-from mlpcore.network import MLP, Sequential, dtype_name, own_weights
+from mlpcore.network import MLP, Sequential, dtype_name, weights_by_layer
 from mlpcore.placement import Placement
 from mlpcore.randomness import generator
 from mlpcore.store import HostArrays
@@ -62,6 +60,11 @@ class _Builder:
     placement: Placement
     layers_left: int = 0
 
+    def __post_init__(self) -> None:
+        self._weights = weights_by_layer(self.arrays)
+        self._sections = container.grouped(self.contents.tensors, ":")
+        self._recognized: set[str] = set()
+
     def build(self, description: dict[str, Any], prefix: str = "") -> Any:
         if description["kind"] == "Group" and not prefix:
             networks = {n: self.build(each, f"{n}.") for n, each in description["networks"].items()}
@@ -75,7 +78,11 @@ class _Builder:
         check_size(layers)
         weights = {}
         for position, layer in leaves(layers):
-            for name, shape in _shapes(layer, dtype).items():
+            if prefix + position in self._recognized:
+                shapes = _shapes_of(self._weights.get(prefix + position, {}))
+            else:
+                shapes = _shapes(layer, dtype)
+            for name, shape in shapes.items():
                 weights[position + name] = found = self.arrays[key := prefix + position + name]
                 wanted = "int64" if found.dtype.kind == "i" and name in layer.statistics else dtype
                 if found.shape != shape or found.dtype != wanted:
@@ -103,19 +110,22 @@ class _Builder:
         return checked_layers(layers)
 
     def _custom(self, description: dict[str, Any], prefix: str, dtype: str) -> Layer:
-        probe, weights = self.contents.section(f"probe {prefix}"), own_weights(self.arrays, prefix)
-        shapes, width = {name: w.shape for name, w in weights.items()}, probe["input"].shape[1]
+        probe, weights = self._sections[f"probe {prefix}"], self._weights.get(prefix, {})
+        width = probes.width(probe)
         for candidate in self.code:
             try:
                 if isinstance(candidate, type) and issubclass(candidate, Layer):
-                    candidate = candidate(**description.get("settings", {}))
-                layer = candidate if isinstance(candidate, Layer) else Activation(candidate)
-                if _shapes(layer, dtype) != shapes:
-                    continue
+                    # Its `init` is never called: the file's settings could ask for any size.
+                    layer = candidate(**description.get("settings", {}))
+                else:
+                    layer = candidate if isinstance(candidate, Layer) else Activation(candidate)
+                    if _shapes(layer, dtype) != _shapes_of(weights):
+                        continue
                 part = record_layer(layer, prefix, weights, width, dtype)
-            except (TypeError, ValueError, IndexError):
+            except (TypeError, ValueError, LookupError):
                 continue  # it is meant for another place in the model, or for none
             if probes.matches(part, weights, probe):
+                self._recognized.add(prefix)
                 return layer
         name = f"{description['name']!s:.80}"
         problem = "nothing in code= computes what it did" if self.code else "files hold no code"
@@ -133,7 +143,8 @@ def _shapes(layer: Layer, dtype: str) -> dict[str, tuple[int, ...]]:
         )
     if type(layer) is Embedding:
         return {"weight": (layer.count, layer.size)}
-    return {
-        name: np.shape(w)
-        for name, w in layer_weights(layer, generator(0, "weights"), dtype).items()
-    }
+    return _shapes_of(layer_weights(layer, generator(0, "weights"), dtype))
+
+
+def _shapes_of(weights: HostArrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in weights.items()}

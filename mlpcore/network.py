@@ -15,7 +15,7 @@ from mlpcore.architecture import Architecture, Part, declared_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
-from mlpcore.container import Contents, PathLike
+from mlpcore.container import Contents, PathLike, grouped
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
@@ -200,11 +200,11 @@ class Sequential(Trainable):
 
     def _describe(self, contents: Contents, prefix: str = "") -> dict[str, Any]:
         architecture = self._architecture()
-        for part in architecture.leaves():
-            if part.kind == "custom":
-                weights = own_weights(contents.section(), prefix + part.prefix)
-                probe = probes.make(part, weights)
-                contents.add(f"probe {prefix}{part.prefix}", probe)
+        custom = [part for part in architecture.leaves() if part.kind == "custom"]
+        weights = weights_by_layer(contents.section()) if custom else {}
+        for part in custom:
+            probe = probes.make(part, weights.get(prefix + part.prefix, {}))
+            contents.add(f"probe {prefix}{part.prefix}", probe)
         return {
             "kind": "MLP" if isinstance(self, MLP) else "Sequential",
             "dtype": architecture.dtype,
@@ -238,10 +238,10 @@ class Sequential(Trainable):
         return "\n".join([head, *("  ".join(["", *cells]).rstrip() for cells in lines)])
 
 
-def own_weights(arrays: Mapping[str, Any], prefix: str) -> HostArrays:
-    """One layer's weights, by their own names."""
-    inside = {key[len(prefix) :]: a for key, a in arrays.items() if key.startswith(prefix)}
-    return {name: array for name, array in inside.items() if name.isidentifier()}
+def weights_by_layer(arrays: HostArrays) -> dict[str, HostArrays]:
+    """For the prefix of each layer's keys, its weights by their own names."""
+    weights = {key: array for key, array in arrays.items() if "/" not in key}
+    return {f"{position}.": own for position, own in grouped(weights, ".").items()}
 
 
 def _table(parts: Sequence[Part], sizes: Mapping[str, int]) -> Iterator[tuple[str, str, str, str]]:

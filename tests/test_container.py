@@ -43,6 +43,14 @@ def test_a_header_that_is_not_ours_is_refused(path, header):
         m.load(path)
 
 
+def test_one_model_always_gives_the_same_bytes(path):
+    group, contents = m.Group(größe=1.0, net=NET), set()
+    for _ in range(20):
+        group.save(path)
+        contents.add(path.read_bytes())
+    assert len(contents) == 1 and m.load(path).größe == 1
+
+
 def test_plain_safetensors_are_pointed_to_load_state_dict(path):
     save_file({"weight": np.ones(2)}, path)
     with pytest.raises(m.FileFormatError, match="load_state_dict"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpcore import container
+from mlpcore import Ensemble, Sequential, container
 from mlpcore.container import PathLike
 from mlpcore.estimators.base import Estimator
 from mlpcore.estimators.classifier import MLPClassifier
@@ -15,7 +15,6 @@ from mlpcore.estimators.fitted import Fitted
 from mlpcore.estimators.plain import Record
 from mlpcore.estimators.preparation import Preparation
 from mlpcore.estimators.regressor import MLPRegressor
-from mlpcore.estimators.tables import read_table
 from mlpcore.estimators.tasks import Classification, Regression
 
 
@@ -52,17 +51,11 @@ def load(saved: dict[str, Any], device: str, model_with: Callable[[Encoder], Any
 def _check(fitted: Fitted) -> None:
     """Damage to the header shows now, not at the first prediction."""
     preparation, task = fitted.preparation, fitted.task
-    network = fitted.model if fitted.record else fitted.model[0]
+    if not isinstance(fitted.model, Sequential if fitted.record else Ensemble):
+        raise ValueError("its model is not of the kind that it was trained as")
+    network = fitted.model[0] if isinstance(fitted.model, Ensemble) else fitted.model
     if (network.n_in, network.n_out) != (preparation.width, task.n_out):
         raise ValueError("its columns or targets do not match its networks")
-    if preparation.names is not None and len(set(preparation.names)) != len(preparation.kinds):
-        raise ValueError("its column names do not match its columns")
-    row, outputs = np.full((1, len(preparation.kinds)), np.nan), np.zeros((1, task.n_out))
-    with np.errstate(all="ignore"):
-        prepared = preparation.transform(read_table(row))
-        read = task.means(outputs) if isinstance(task, Regression) else task.probabilities(outputs)
-    if not all(np.size(part) and np.isfinite(part).all() for part in (prepared, *read)):
-        raise ValueError("its scales are not finite, or it has no classes")
 
 
 def _to_json(value: Any) -> Any:

@@ -16,6 +16,7 @@ from mlpcore.estimators.features import LARGEST, PARTS, Category, Number, Treatm
 from mlpcore.estimators.tables import Table, read_table, row_as_frame
 
 _PIECE_VALUES = 1 << 19
+_PARTS_OF = {"number": ["value"], "date": list(PARTS), "category": []}
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Preparation:
                 continue
             column = cells.checked(kind, values, table.label(source))
             own = replace(treatment, scaled=True) if kind == "date" else treatment
-            for part in PARTS if kind == "date" else ["value"]:
+            for part in _PARTS_OF[kind]:
                 learned.numbers.append(features.learn_number(source, part, column, own))
         return learned
 
@@ -59,7 +60,24 @@ class Preparation:
     def from_json(cls, saved: dict[str, Any]) -> Preparation:
         numbers = [Number(**number) for number in saved["numbers"]]
         categories = [Category(*category) for category in saved["categories"]]
-        return cls(saved["names"], saved["kinds"], numbers, categories)
+        loaded = cls(saved["names"], saved["kinds"], numbers, categories)
+        loaded._check()
+        return loaded
+
+    def _check(self) -> None:
+        """Refuse what `learn` cannot have made."""
+        kinds = list(enumerate(self.kinds))
+        parts = [(source, part) for source, kind in kinds for part in _PARTS_OF[kind]]
+        categorical = [source for source, kind in kinds if kind == "category"]
+        if [(n.source, n.part) for n in self.numbers] != parts or not kinds:
+            raise ValueError("its numbers do not match its columns")
+        if [category.source for category in self.categories] != categorical:
+            raise ValueError("its categories do not match its columns")
+        if self.names is not None and not len(self.names) == len(set(self.names)) == len(kinds):
+            raise ValueError("its column names do not match its columns")
+        center, scale, fill = self._scaling
+        if not (np.isfinite([center, fill]).all() and (scale > 0).all()):
+            raise ValueError("its columns' scales are not positive numbers")
 
     @cached_property
     def flagged(self) -> list[int]:

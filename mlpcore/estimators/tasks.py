@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,8 +15,11 @@ from sklearn.metrics import r2_score
 from mlpcore import formulas
 from mlpcore.backends.dispatch import Array, Namespace
 from mlpcore.estimators import cells
+from mlpcore.names import positive_number
 
 Matrix = NDArray[Any]
+_MOST_LABEL_CHARACTERS = 1 << 24
+_LABEL_DTYPE = re.compile(r"[UT]|\|O|[<>|][biufmM][0-9]{1,2}(\[\w+\])?")
 
 
 def _columns(y: Matrix) -> Matrix:
@@ -112,14 +116,15 @@ class Classification:
         self.temperature = float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 3)).x))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "classes": list(map(_labels_to_json, self.classes)),
-            "temperature": self.temperature,
-        }
+        classes = list(map(_labels_to_json, self.classes))
+        _check_room(classes)
+        return {"classes": classes, "temperature": self.temperature}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Classification:
-        return cls(list(map(_labels_from_json, saved["classes"])), float(saved["temperature"]))
+        _check_room(saved["classes"])
+        temperature = positive_number("the temperature", saved["temperature"])
+        return cls(list(map(_labels_from_json, saved["classes"])), temperature)
 
 
 def _distinct(labels: Matrix) -> Matrix:
@@ -140,13 +145,32 @@ def _labels_to_json(labels: Matrix) -> dict[str, Any]:
         raise TypeError(
             f"a file can hold labels that are text or numbers, not {odd[0]!r}: pickle it"
         )
-    return {"values": values, "dtype": "U" if labels.dtype.kind == "U" else labels.dtype.str}
+    dtype = labels.dtype
+    return {"values": values, "dtype": dtype.kind if dtype.kind in "UT" else dtype.str}
+
+
+def _check_room(classes: list[dict[str, Any]]) -> None:
+    """In NumPy's text, each label takes the room of the longest."""
+    texts = [each["values"] for each in classes if each["dtype"] == "U"]
+    room = sum(len(own) * max(map(len, map(str, own)), default=0) for own in texts)
+    if room > _MOST_LABEL_CHARACTERS:
+        raise ValueError(
+            f"as NumPy text its labels take over {_MOST_LABEL_CHARACTERS:,} characters, which is "
+            "too much for a file: give them as objects"
+        )
 
 
 def _labels_from_json(saved: dict[str, Any]) -> Matrix:
-    if np.dtype(saved["dtype"]).itemsize > 16:
-        raise ValueError(f"labels cannot have the dtype {saved['dtype']}")
-    return np.array(saved["values"], saved["dtype"])
+    values, dtype = saved["values"], saved["dtype"]
+    if not _LABEL_DTYPE.fullmatch(dtype):
+        raise ValueError(f"labels cannot have the dtype {dtype!r:.40}")
+    if not all(isinstance(value, str | int | float) for value in values):
+        raise ValueError("its labels must be text or numbers")
+    with np.errstate(all="ignore"):
+        labels = np.array(values, dtype)
+    if not 0 < len(values) == len(set(values)) or _labels_to_json(labels)["values"] != values:
+        raise ValueError(f"its labels are not distinct values of the dtype {dtype}")
+    return labels
 
 
 @dataclass
@@ -250,7 +274,14 @@ class Regression:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Regression:
-        return cls(**saved)
+        task = cls(**saved)
+        numbers = [*task.center, *task.scale, *(task.shifts or ())]
+        if not np.isfinite(numbers).all() or not all(0 < q < 1 for q in task.quantiles):
+            raise ValueError("its targets' scales or quantiles are out of range")
+        shifts = task.n_out - task.targets
+        if len(task.scale) != task.targets or len(task.shifts or range(shifts)) != shifts:
+            raise ValueError("its scales do not match its targets")
+        return task
 
 
 def _numbers(y: Matrix) -> Matrix:

@@ -26,7 +26,14 @@ def test_files_and_pickles_carry_the_preparation(shop_model, path, training_stat
 
 
 @pytest.mark.parametrize(
-    "labels", [np.array(["né", "yes"]), np.array([False, True]), np.array([1, "b"], object)]
+    "labels",
+    [
+        np.array(["né", "yes"]),
+        np.array(["né", "yes"], "T"),
+        np.array([False, True]),
+        np.array([1, "b"], object),
+        np.array([-1, 2**24], "float32"),
+    ],
 )
 def test_labels_and_parameters_come_back(options, path, labels):
     model = MLPClassifier(**options, class_weight={labels[0]: 2})
