@@ -61,6 +61,19 @@ def test_a_plain_network_is_the_usual_operators_with_its_own_weights(tmp_path):
         np.testing.assert_array_equal(onnx.numpy_helper.to_array(tensor), state[tensor.name])
 
 
+@pytest.mark.parametrize("norm", [None, "batch", "layer", "rms"])
+def test_an_mlp_comes_back_through_from_onnx(norm, tmp_path):
+    names = [name for name in ACTIVATIONS if name != "identity"]
+    net = m.MLP([4, *[6] * len(names), 3], names, norm, seed=0)
+    net.to_onnx(tmp_path / "model.onnx")
+    back = m.from_onnx(tmp_path / "model.onnx")
+    assert repr(back).splitlines()[1:] == repr(net).splitlines()[1:]
+    for key, weight in net.state_dict().items():
+        if weight.ndim:  # ONNX has no place for BatchNorm's counter
+            np.testing.assert_array_equal(back.state_dict()[key], weight)
+    assert_matches(back.eager(X), net.eager(X))
+
+
 def test_a_trained_network_is_exported_as_it_is_called(tmp_path):
     net = m.MLP([4, 8, 1], norm="batch", dropout=0.5, seed=0, compile=False)
     net.fit(X + 3, X[:, :1], epochs=3)
