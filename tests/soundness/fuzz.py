@@ -10,12 +10,15 @@ import os
 import signal
 import sys
 from argparse import ArgumentParser
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from training_cases import generated, pick
 
+import mlpcore
 from mlpcore.backends.cpu import codegen, host
 from mlpcore.backends.cpu.runtime import runtime
 from mlpcore.backends.graph import schedule
@@ -68,6 +71,13 @@ def errors(found, expected):
     }
 
 
+def _unless_exploding(interpreted):
+    """A run that leaves float32's range has nothing to compare."""
+    with suppress(mlpcore.DivergenceError):
+        found = interpreted(0)
+        return found if max(np.abs(value).max() for value in found.values()) < 1e8 else None
+
+
 def check(seed):
     """Exits with 0, or with _SENSITIVE if the network needed more than the usual tolerance."""
     signal.alarm(_PATIENCE)
@@ -87,7 +97,9 @@ def check(seed):
         twin.load_state_dict(start | moved)
         return results(twin, seed, arguments, lambda count: None)
 
-    expected = interpreted(0)
+    if (expected := _unless_exploding(interpreted)) is None:
+        arguments["optimizer"] = replace(arguments["optimizer"], clip=0.5)
+        expected = interpreted(0)
     wrong = errors(results(net, seed, arguments, runtime().set_threads), expected)
     wrong = {name: e for name, e in wrong.items() if not e <= TOLERANCES[net.dtype.name]}
     if not wrong:

@@ -1,8 +1,6 @@
 """A share of the generated networks, and proof that the check can fail."""
 
-import os
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -44,12 +42,6 @@ def overrun(target, at_end, apart):
 fuzz.warm_up()
 """
 KINDS = ["x", "y", "weight", "state", "packed", "intermediate", "scratch"]
-
-
-@pytest.fixture
-def run(run_python):
-    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return lambda source: run_python(source, PYTHONPATH=os.pathsep.join(paths))
 
 
 def test_networks_between_guard_pages_match_the_interpreter(run, tmp_path):
