@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -269,24 +268,3 @@ def apply(op: str, *operands: Any) -> Recorded:
             "other: pass keepdims=True to the reduction, or add an axis with [:, None]"
         )
     return Recorded(prim.elementwise(op, *(x.node for x in arrays)), ndim)
-
-
-def axes_of(x: Recorded, axis: int | tuple[int, ...] | None) -> list[int]:
-    """Axis arguments as positions, last first."""
-    every = range(x.ndim)
-    named = every if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    if any(not -x.ndim <= operator.index(a) < x.ndim for a in named):
-        raise ValueError(f"an array of shape {x.shape} has no axis {axis}")
-    return sorted({every[a] for a in named}, reverse=True)
-
-
-def matrix_axis(x: Recorded, axis: int) -> int:
-    """The axis of `x.node` that an axis of `x` runs along."""
-    return axis if x.ndim == 2 else int(x.node.rows == 1)
-
-
-def reduction(op: str, x: Recorded, axis: int | tuple[int, ...] | None, keepdims: bool) -> Recorded:
-    axes = axes_of(x, axis)
-    result = reduce(lambda node, a: prim.reduce(op, node, matrix_axis(x, a)), axes, x.node)
-    shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
-    return with_shape(result, tuple(shape))

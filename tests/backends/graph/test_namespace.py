@@ -54,6 +54,7 @@ OTHERS = {
     "zeros_like": lambda xp, x, w: xp.zeros_like(x),
     "operators": lambda xp, x, w: (1 - x) / (2 + abs(+x)) + 2**-x + x**3 + x**-2 + x**0,
     "reflected": lambda xp, x, w: (np.ones(5) + x) % 0.7 + 3 // x + (1 << xp.argmax(x, 1))[:, None],
+    "square reshape": lambda xp, x, w: x[:, :1] * xp.reshape(w[:2, :2], (-1, 2))[1, :],
     "slices": lambda xp, x, w: x[..., ::-2] + w[::-1, -1] + x[:, None, 0] + w[None, 1, 2:],
     "masks": lambda xp, x, w: x[:, np.array([True, False, True, False, False])],
 }
