@@ -45,7 +45,7 @@ def keras_model():
 
     hidden = [keras.layers.Dense(256, "relu") for _ in range(2)]
     model = keras.Sequential([keras.Input([100]), *hidden, keras.layers.Dense(10, "softmax")])
-    model.predict_on_batch(np.zeros((1, 100), np.float32))
+    model(np.zeros((1, 100), np.float32))
     with tempfile.TemporaryDirectory() as folder:
         model.export(path := Path(folder, "model.onnx"), format="onnx", verbose=False)
         imported = mlpcore.from_onnx(path)

@@ -42,11 +42,9 @@ class Builder:
     def _weight(self, constant: Any, array: Any, name: str, learned: bool) -> Weight:
         """`array`, with what the source says of `constant`; or else with `name` and `learned`."""
         self.budget.spend(array.size)
-        if array.dtype == object:
-            array = array.astype(float)  # which a Count refuses
         if isinstance(constant, Weight) and constant.learned is not None:
             name, learned = constant.name, constant.learned
-        return Weight(array, name, learned)
+        return Weight(shapes.numbers_of(array), name, learned)
 
     def _vector(self, constant: Any, shape: Shape, name: str, learned: bool = True) -> Weight:
         """A constant with a number for each feature of a row of this shape."""
@@ -78,7 +76,9 @@ class Builder:
         tensors = [each for each in operands if isinstance(each, Tensor)]
         if not tensors:
             self.budget.spend(math.prod(shape))
-            return np.asarray(operations.ELEMENTWISE[operation](np, *map(array_of, operands)))
+            of_lengths = operation == "multiply" and math.prod(shape) == 1
+            arrays = map(array_of if of_lengths else shapes.numbers_of, operands)
+            return np.asarray(operations.ELEMENTWISE[operation](np, *arrays))
         if operation == "add" and (biased := self._with_bias(operands, shape)):
             return biased
         width = math.prod(shape) // tensors[0].rows
@@ -106,7 +106,7 @@ class Builder:
     def clip(self, x: Any, low: Any = None, high: Any = None) -> Any:
         """A bound that is absent or infinite does nothing."""
         low, high = (
-            None if bound is None or _everywhere(bound, far) else bound
+            None if bound is None or _equals(bound, far) else bound
             for bound, far in ((low, -math.inf), (high, math.inf))
         )
         if low is not None and high is not None:
@@ -115,7 +115,7 @@ class Builder:
         return x if high is None else self.elementwise("minimum", x, high)
 
     def scaled(self, x: Any, factor: Any) -> Any:
-        return x if _everywhere(factor, 1) else self.elementwise("multiply", x, factor)
+        return x if _equals(factor, 1) else self.elementwise("multiply", x, factor)
 
     def expand(self, x: Any, shape: Shape, like: Tensor) -> Any:
         """`x` spread over this shape. Where that has an open length, it has the rows of `like`."""
@@ -124,7 +124,7 @@ class Builder:
             return x
         if not isinstance(x, Tensor) and max(shape) <= WIDEST:
             self.budget.spend(math.prod(shape))
-            return np.broadcast_to(array_of(x), shape)
+            return np.broadcast_to(array_of(x), shape).copy()
         width = whole_number("the number of features", math.prod(shape) // like.rows, 1, WIDEST)
         first = shapes.first_feature_axis(shape, width)
         column = self._tensor("columns", (like.step, 0.0, 1.0), 1, shape[:first])
@@ -243,11 +243,11 @@ class Builder:
         return self.along("softmax", logits, [axis])
 
 
-def _everywhere(value: Any, number: float) -> bool:
-    """Whether it is this number throughout, and stays so in training."""
+def _equals(value: Any, number: float) -> bool:
+    """Whether it is this one number, and stays so in training."""
     if isinstance(value, Tensor) or getattr(value, "learned", False):
         return False
-    return bool((array_of(value) == number).all())
+    return bool(array_of(value).size == 1 and array_of(value).item() == number)
 
 
 def _logit_of_two_classes(parts: Sequence[Step]) -> Step | None:

@@ -13,7 +13,7 @@ from mlpcore.importing.shapes import MOST_AXES
 from mlpcore.importing.steps import Budget
 
 LARGEST_FILE = 2**31 - 1  # which is protobuf's limit too
-MOST_NODES = 50_000
+MOST_NODES, MOST_OPERANDS = 50_000, 150_000
 # The numbers that a conversion may make: some for any file, and more for each byte of it.
 _ALLOWANCE, _FOR_EACH_BYTE = 1 << 22, 4
 _OLDEST_OPSET = 7
@@ -45,8 +45,11 @@ class OnnxFile:
                 f"{path} has opset {self.opset}, and those from {_OLDEST_OPSET} to {newest} can be "
                 "read: export it again, or for a later one upgrade onnx"
             )
-        if len(self.graph.node) > MOST_NODES:
-            raise container.FileFormatError(f"{path} has over {MOST_NODES:,} nodes")
+        nodes = self.graph.node
+        if len(nodes) > MOST_NODES or sum(len(node.input) for node in nodes) > MOST_OPERANDS:
+            raise container.FileFormatError(
+                f"{path} has over {MOST_NODES:,} nodes, or over {MOST_OPERANDS:,} inputs to them"
+            )
         self.budget = Budget(_ALLOWANCE + _FOR_EACH_BYTE * size)
         self._data_files: set[tuple[int, int]] = set()
 

@@ -143,7 +143,7 @@ class Operators:
     def Dropout(
         self, x: Any, p: Any = None, training: Any = False, /, *, ratio: float = 0.5, seed: int = 0
     ) -> Any:
-        if training is not None and array_of(training).any():
+        if training is not None and array_of(training).item():
             raise ValueError("it drops values at inference too: export the model in eval mode")
         return self.build.dropout(x, array_of(_either(p, ratio)).item())
 
@@ -209,6 +209,10 @@ class Operators:
             shape = shapes.broadcast([shape_of(yes), shape_of(no)])
             return self.build.expand(yes if condition else no, shape, like=self.input)
         return self.build.elementwise("where", condition, yes, no)
+
+    def GlobalAveragePool(self, x: Any, /) -> Any:
+        """How tf2onnx writes the mean in the LayerNorm of a sequence."""
+        return self.build.along("mean", x, range(2, len(shape_of(x))))
 
     def ReduceSumSquare(
         self, x: Any, given: Any = None, /, *, axes: Any = (), keepdims: int = 1
@@ -311,7 +315,7 @@ class Operators:
     def Transpose(self, x: Any, /, *, perm: Any = None) -> Any:
         if isinstance(x, Tensor):
             raise ValueError("only weights can be transposed, not rows")
-        return x.transpose(perm)
+        return self._copied(x.transpose(perm))
 
     def Concat(self, /, *parts: Any, axis: int) -> Any:
         if any(isinstance(part, Tensor) for part in parts):
@@ -350,8 +354,13 @@ class Operators:
                 x = self.build.columns(x, axis, slice(*bounds))
             else:
                 before = [slice(None)] * shapes.axis_of(axis, x.ndim)
-                x = _narrowed(x[(*before, slice(*bounds))])
+                x = _narrowed(self._copied(x[(*before, slice(*bounds))]))
         return x
+
+    def _copied(self, view: Any) -> Any:
+        """Paid for once here, where otherwise each Reshape of it would make a copy."""
+        self.build.budget.spend(view.size)
+        return view.copy()
 
 
 def _narrowed(sizes: Any) -> Any:

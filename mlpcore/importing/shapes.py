@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ MOST_AXES = 8
 FREE = WIDEST + 7
 """Stands for a length that is left open. No row is so wide, so it cannot pass for features."""
 Shape = tuple[int, ...]
+_NO_ARITHMETIC = "it computes with the number of rows, and a row's output may not"
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,14 @@ class Count:
     length: int
 
     def __mul__(self, other: Any) -> "Count":
+        if not isinstance(other, Count | Integral) or abs(self.length) > FREE**MOST_AXES:
+            raise ValueError(_NO_ARITHMETIC)
         return Count(self.length * length_of(other))
 
     __rmul__ = __mul__
 
     def __float__(self) -> float:
-        raise ValueError("it computes with the number of rows, and a row's output may not")
+        raise ValueError(_NO_ARITHMETIC)
 
 
 def length_of(size: Any) -> int:
@@ -54,6 +58,12 @@ def array_of(constant: Any) -> Any:
     if isinstance(constant, Tensor):
         raise ValueError("a weight or setting of it depends on the input")
     return constant.array if isinstance(constant, Weight) else np.asarray(constant)
+
+
+def numbers_of(constant: Any) -> Any:
+    """Its array, which must hold no `Count`."""
+    array = array_of(constant)
+    return array.astype(float) if array.dtype == object else array
 
 
 def shape_of(value: Any) -> Shape:

@@ -4,7 +4,8 @@ import copy
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 from mlpcore.importing.steps import ConversionError
 
 _HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
-_ROWS = 5
+# Recorded on fewer rows than it is compared on, so that a row count in its arithmetic shows.
+_ROWS, _RECORDED_ROWS = 8, 3
 
 
 class _Detaching(TorchFunctionMode):  # type: ignore[misc]
@@ -32,20 +34,36 @@ class _Listing(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: list[str] = []
+        self.names = Counter[str]()
+        self.unrecorded: set[str] = set()
+        """Those that autograd does not see."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         if torch.is_tensor(result) and result.is_floating_point():
-            self.names.append(function.__name__)
+            self.names[name := function.__name__] += 1
+            self.unrecorded |= set() if torch.is_grad_enabled() else {name}
         return result
 
 
 def copy_of(module: Any) -> Any:
     with _Detaching():
         return copy.deepcopy(module)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """The caller's modes do not reach inside, and the caller's random numbers are kept."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+        torch.no_grad(),
+    ):
+        torch.default_generator.manual_seed(0)
+        yield
 
 
 def refuse_hooks(module: Any) -> None:
@@ -99,7 +117,7 @@ def chosen_output(result: Any, output: int | str | None) -> tuple[int, Any]:
 
 def recorded(module: Any, x: Any) -> Any:
     shapes = torch.export.ShapesCollection()
-    shapes[given := x.clone()] = {0: torch.export.Dim.AUTO}
+    shapes[given := x[:_RECORDED_ROWS].clone()] = {0: torch.export.Dim.AUTO}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of attributes that the copy sets on itself
@@ -115,12 +133,27 @@ def recorded(module: Any, x: Any) -> Any:
         ) from error
 
 
-def differences_in_training(module: Any, x: Any) -> list[str]:
-    """The operations that it runs more or less often in training mode than in eval mode."""
-    counts = []
-    for training in (False, True):
-        twin = copy_of(module).train(training)
-        with _Listing() as listing:
-            twin(x.clone())
-        counts.append(Counter(listing.names))
-    return sorted((counts[0] - counts[1]) + (counts[1] - counts[0]))
+def training_notes(module: Any, x: Any) -> list[str]:
+    """Where it would train otherwise than the graph of its eval mode does."""
+    inference, training, notes = _Listing(), _Listing(), []
+    for listing in inference, training:
+        twin, given = copy_of(module).train(listing is training), x.clone()
+        with torch.enable_grad(), listing:
+            twin(given)
+    if names := (inference.names - training.names) + (training.names - inference.names):
+        notes.append(
+            f"in training mode the module differs in {', '.join(sorted(names))}: "
+            "the network trains what it does in eval mode, with its dropout and BatchNorm"
+        )
+    if inference.unrecorded:
+        notes.append(
+            f"the module runs {', '.join(sorted(inference.unrecorded))} under no_grad, or with "
+            "a backward of its own: further training follows the true gradients"
+        )
+    frozen = [key for key, each in module.named_parameters() if not each.requires_grad]
+    if 0 < len(frozen) < len(list(module.parameters())):
+        notes.append(
+            f"{', '.join(frozen):.200} do not require gradients: here fit trains every weight, "
+            "unless train= says otherwise"
+        )
+    return notes

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from mlpcore.importing.builder import Builder
-from mlpcore.importing.shapes import Count, Tensor
+from mlpcore.importing.shapes import FREE, Count, Shape, Tensor
 from mlpcore.importing.steps import ConversionError, Weight, converting
 from mlpcore.importing.torch_operators import COMPARISONS, Operators
 
@@ -45,6 +46,12 @@ class GraphReader:
     """Which of the graph's flattened outputs to read."""
     dtype: str
     has_positions: bool
+
+    def input_shape(self) -> Shape:
+        """Its number of rows is open, unless the module fixed that by taking `len(x)`."""
+        (name,) = self.program.graph_signature.user_inputs
+        node = next(node for node in self.program.graph.nodes if node.name == name)
+        return tuple(int(n) if is_concrete_int(n) else FREE for n in node.meta["val"].shape)
 
     def __call__(self, builder: Builder, x: Tensor) -> Any:
         stored = self.program.state_dict | self.program.constants

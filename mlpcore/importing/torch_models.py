@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mlpcore.importing.assembly import convert
-from mlpcore.importing.shapes import FREE
 from mlpcore.importing.steps import Budget, ConversionError
 from mlpcore.names import whole_number
 from mlpcore.network import Sequential
@@ -47,8 +46,7 @@ def from_torch(
     torch_copies.refuse_hooks(module)
     is_double = any(each.dtype == torch.float64 for each in module.parameters())
     dtype = "float64" if is_double else "float32"
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(0)
+    with torch_copies.undisturbed():
         twin = torch_copies.copy_of(module).to("cpu", getattr(torch, dtype)).eval()
         x = torch_copies.example_input(twin, input_shape, getattr(torch, dtype))
         index, expected = torch_copies.chosen_output(twin(x.clone()), output)
@@ -57,35 +55,22 @@ def from_torch(
             isinstance(each, torch.nn.Sequential) for each in module.children()
         )
         reader = GraphReader(torch_copies.recorded(twin, x), index, dtype, is_flat)
-        network = convert(reader, (FREE, *x.shape[1:]), dtype, Budget(), **options)
-        _compare(network, x.numpy(), expected.numpy())
-        _warn_of_training(twin, torch_copies.differences_in_training(twin, x))
+        network = convert(reader, reader.input_shape(), dtype, Budget(), **options)
+        _compare(network, x.numpy(), expected.double().numpy())
+        for note in torch_copies.training_notes(twin, x):
+            warnings.warn(note, stacklevel=2)
     return network
 
 
 def _compare(network: Sequential, x: Any, expected: Any) -> None:
     """The last guard against whatever the graph does not show."""
     with np.errstate(all="ignore"):
-        found = network.eager(x.reshape(-1, network.n_in)).reshape(expected.shape)
+        found = network.eager(x.reshape(-1, network.n_in)).ravel()
+    expected = expected.ravel()
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    if not np.allclose(found, expected, 0, _ALLOWED_DIFFERENCE * size + 1e-6, equal_nan=True):
+    allowed = _ALLOWED_DIFFERENCE * size + 1e-6
+    if found.size != expected.size or not np.allclose(found, expected, 0, allowed, equal_nan=True):
         raise ConversionError(
             "the converted network does not give the module's answers on random rows: "
-            "the module may be random, keep a state, or compute outside PyTorch"
-        )
-
-
-def _warn_of_training(module: Any, differences: list[str]) -> None:
-    frozen = [key for key, each in module.named_parameters() if not each.requires_grad]
-    if 0 < len(frozen) < len(list(module.parameters())):
-        warnings.warn(
-            f"{', '.join(frozen):.200} do not require gradients: here fit trains every weight, "
-            "unless train= says otherwise",
-            stacklevel=3,
-        )
-    if differences:
-        warnings.warn(
-            f"in training mode the module differs in {', '.join(differences)}: "
-            "the network trains what it does in eval mode, with its dropout and BatchNorm",
-            stacklevel=3,
+            "the module may be random, keep a state, or compute with the number of rows"
         )

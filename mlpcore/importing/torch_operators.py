@@ -30,6 +30,7 @@ _ALIASES = {
     "clip": "clamp",
     "clamp_min": "clamp",
     "view": "reshape",
+    "reshape_as": "view_as",
     "mm": "matmul",
     "concat": "cat",
     "concatenate": "cat",
@@ -227,6 +228,9 @@ class Operators:
     def reshape(self, x: Tensor, sizes: Sequence[Any]) -> Any:
         return shapes.reshape(x, sizes)
 
+    def view_as(self, x: Tensor, like: Any) -> Any:
+        return shapes.reshape(x, shape_of(like))
+
     def flatten(self, x: Tensor, first: int = 0, last: int = -1) -> Any:
         first, stop = shapes.axis_of(first, len(x.shape)), shapes.axis_of(last, len(x.shape)) + 1
         return shapes.reshape(
@@ -248,6 +252,9 @@ class Operators:
 
     def cat(self, parts: Sequence[Any], axis: int = 0) -> Any:
         return self.build.concat(parts, axis)
+
+    def hstack(self, parts: Sequence[Any]) -> Any:
+        return self.build.concat(parts, 1)
 
     def slice(
         self, x: Tensor, axis: int = 0, start: Any = None, stop: Any = None, step: int = 1

@@ -149,6 +149,23 @@ GREEDY = {
     "wide norms": (chained("LayerNormalization", 99, "one", "one"), WIDE, "far more numbers"),
     "one weight many times": (chained("MatMul", 5000, "w"), (1, 100), "far more numbers"),
     "an outer sum": ([node("Add", ["row", "column"], ["y"])], (1, 4), "far more numbers"),
+    "copies of a view": (
+        [node("Transpose", ["w"], [f"t{i}"]) for i in range(2000)]
+        + [node("Concat", [f"t{i}" for i in range(2000)], ["y"], axis=0)],
+        (1, 4),
+        r"Transpose .*far more numbers",
+    ),
+    "powers of the row count": (
+        [node("Shape", ["x"], ["n"], end=1), *chained("Mul", 99, None, first="n")],
+        ("rows", 4),
+        "number of rows",
+    ),
+    "a power of a shape": (
+        [node("Shape", ["x"], ["n"]), node("Pow", ["n", "sizes"], ["y"])],
+        ("rows", 4),
+        "number of rows",
+    ),
+    "many operands": ([node("Sum", ["x"] * 150_001, ["y"])], (1, 4), "150,000 inputs"),
     "a huge input": (chained("Relu", 1), (1, 1 << 40), "at most 1,048,576"),
     "many axes": (chained("Relu", 1), (1,) * 999, "1 to 8 axes"),
     "many nodes": (chained("Relu", 50_001), (1, 4), "over 50,000 nodes"),

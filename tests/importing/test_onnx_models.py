@@ -174,7 +174,7 @@ def test_keras(keras, tmp_path):
     model, x = keras.Model(given, layers.Dense(3, "softmax")(h)), rows(33, 2, 3)
     rng = np.random.default_rng(0)
     model.set_weights([rng.uniform(-0.8 * (w.ndim - 1), 1, w.shape) for w in model.get_weights()])
-    expected = model.predict(x, verbose=0)
+    expected = keras.ops.convert_to_numpy(model(x))
     model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
     net = from_onnx(tmp_path / "model.onnx")
     assert_matches(net, x, expected)

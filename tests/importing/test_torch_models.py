@@ -118,6 +118,7 @@ FORWARDS = {
         ["Linear", "relu", "Dropout", "Linear", "log_softmax"],
     ),
     "views": (lambda m, x: m.a(x.float().view(x.size(0), 2, 3).reshape(-1, 6)), ["Linear"]),
+    "by its length": (lambda m, x: m.a(x.view(len(x), -1)).view_as(x), ["Linear"]),
     "products": (lambda m, x: x @ m.a.weight.T + m.a.bias, ["Linear"]),
     "nested residuals": (
         lambda m, x: m.b((h := m.a(x)) + m.c(F.silu(h))) + x,
@@ -135,7 +136,7 @@ FORWARDS = {
     "python": (with_python, ["Linear"]),
     "gated": (lambda m, x: m.c(F.silu(m.a(x)) * m.b(x)), ["Expression", "Linear"]),
     "projected shortcut": (lambda m, x: m.c(x) + m.norm(F.dropout(m.a(x), 0.1, m.training)), None),
-    "joined": (lambda m, x: m.wide(torch.cat([x, m.a(x)], 1))[:, 0], None),
+    "joined": (lambda m, x: m.wide(torch.hstack([x, m.a(x)]))[:, 0], None),
     "fourier": (lambda m, x: m.wide(torch.cat([(h := x @ m.table).sin(), h.cos()], -1)), None),
     "dueling": (lambda m, x: m.a(x)[:, :1] + (h := m.b(x)) - h.mean(1, keepdim=True), None),
     "unit length": (lambda m, x: F.normalize(m.a(x)), None),
@@ -242,6 +243,11 @@ def tied():
     return module
 
 
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, gradient: -gradient)
+
+
 def partly_frozen():
     return nn.Sequential(nn.Linear(6, 6).requires_grad_(False), nn.Linear(6, 2))
 
@@ -255,6 +261,8 @@ def old_weight_norm():
     ("make", "message"),
     [
         (tied, "weight is used more than once"),
+        (lambda: Custom(lambda m, x: torch.no_grad()(m.a)(x)), "runs linear under no_grad"),
+        (lambda: Custom(lambda m, x: Reversed.apply(m.a(x))), "a backward of its own"),
         (partly_frozen, "0.weight, 0.bias do not require gradients"),
         (old_weight_norm, "computes a weight from weight_g, weight_v"),
         (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 2)), "computes a weight"),
@@ -300,6 +308,7 @@ REFUSED = {
     r"slice in .* axes \[0\]": Custom(lambda m, x: x[:2]),
     r"mul in .* not by rows": Custom(lambda m, x: x.sum(1) * x.sum(1, keepdim=True)),
     r"div in .* number of rows": Custom(lambda m, x: x / x.shape[0]),
+    r"compute with the number of rows": Custom(lambda m, x: x / len(x)),
     r"to in .* not torch.int64": Custom(lambda m, x: x.long().float()),
     r"add in .* not torch.bool": Custom(lambda m, x: ((x > 0) + (x > -1)).float()),
     r"`.*x.sum\(\) > 0.*` .*cannot record": Custom(lambda m, x: x if x.sum() > 0 else -x),
@@ -333,6 +342,13 @@ def test_weights_that_are_not_finite():
         ConversionError, match="linear in module '0': its bias has values that are NaN"
     ):
         from_torch(module)
+
+
+def test_the_callers_modes_do_not_matter():
+    module = randomized(nn.Linear(6, 2))
+    with torch.inference_mode(), torch.autocast("cpu"):
+        net = from_torch(module)
+    assert_matches(net, X, answer(module, X))
 
 
 def test_what_is_no_module():
