@@ -78,6 +78,9 @@ class Preparation:
         center, scale, fill = self._scaling
         if not (np.isfinite([center, fill]).all() and (scale > 0).all()):
             raise ValueError("its columns' scales are not positive numbers")
+        marks = [mark for number in self.numbers for mark in number.knots + number.common]
+        if not (np.abs(marks) <= np.finfo(np.float32).max).all():
+            raise ValueError("its columns' quantiles or recurring values are out of range")
 
     @cached_property
     def flagged(self) -> list[int]:

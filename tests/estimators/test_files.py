@@ -64,6 +64,8 @@ def test_what_could_not_be_loaded_is_not_saved(path, shop_model, monkeypatch):
         lambda saved: saved["preparation"]["numbers"].pop(),
         lambda saved: saved["preparation"]["numbers"][0].update(source=99),
         lambda saved: saved["preparation"]["numbers"][0].update(scale="wide"),
+        lambda saved: saved["preparation"]["numbers"][0].update(source=-1),
+        lambda saved: saved["preparation"]["numbers"][0]["knots"].__setitem__(0, 1e308),
         lambda saved: saved["preparation"]["categories"][0][1].pop(),
     ],
 )
