@@ -51,7 +51,8 @@ def convert(
         raise ConversionError(f"cannot convert a model of over {MOST_LAYERS:,} layers")
     options.setdefault("dtype", dtype)
     network = Sequential(layers, n_in=start.width, **options)
-    network.load_state_dict(weights)
+    with converting("the weights"):
+        network.load_state_dict(weights)
     for note in dict.fromkeys(builder.notes):
         warnings.warn(note, stacklevel=3)
     return network

@@ -17,6 +17,7 @@ _LONGEST = 32
 _SMOOTH = {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "pow", "sqrt"}
 _SMOOTH |= {"exp", "log", *operations.REDUCTIONS}
 _SIZES = np.concat([np.logspace(-30, 30, 61), np.linspace(0, 24, 193)])
+_ROW_SIZES = np.array([[1e-8], [1e-5], [1e-3], [0.1], [1], [10], [1e3], [1e7]])
 _GLANCE = np.array([[-2.0, 0.5, 3.0]])  # enough to tell which activation is the nearest
 _GLANCES = {
     name: f(np, _GLANCE)
@@ -62,9 +63,12 @@ class Recognizer:
         weights = {weight for step in steps for weight in step.weights}
         if all(step.operation in operations.ELEMENTWISE for step in steps):
             return None if weights else self._activation(steps, start)
-        if len(weights) > 2 or not all(_is_smooth(step, start.width) for step in steps):
+        if not _reduces(steps) or len(weights) > 2:
             return None
-        rows = self._rows(start.width)
+        if not all(_is_smooth(step, start.width) for step in steps):
+            return None
+        self.budget.spend(_ROW_SIZES.size * sum(step.width for step in steps))
+        rows = _rows(start.width)
         found = evaluate(steps, start, rows)
         for candidate in self._row_functions(steps, start, weights):
             expected = evaluate([candidate], start, rows)
@@ -89,13 +93,6 @@ class Recognizer:
         nearest = replace(steps[-1], operation=name, operands=(start,))
         found, expected = evaluate(steps, start, z), evaluate([nearest], start, z)
         return nearest if self._agree(found, expected, np.minimum(np.abs(z), 1)) else None
-
-    def _rows(self, width: int) -> NDArray[Any]:
-        """Rows of many sizes, so that ε shows, and off centre, so that a mean does."""
-        sizes = np.array([[1e-8], [1e-5], [1e-3], [0.1], [1], [10], [1e3], [1e7]])
-        self.budget.spend(sizes.size * width)
-        noise = np.random.default_rng(0).uniform(-1, 1, (sizes.size, width))
-        return np.asarray(sizes * (noise + _signs(width) + 0.5))
 
     def _row_functions(
         self, steps: Sequence[Step], start: Step, weights: set[Weight]
@@ -123,6 +120,12 @@ class Recognizer:
                     rest = [Weight(shift, "bias", True)] if shifts else no_shift
                     found.append(candidate(operation, Weight(gain, "weight", True), *rest, eps))
         return found
+
+
+def _rows(width: int) -> NDArray[Any]:
+    """Rows of many sizes, so that ε shows, and off centre, so that a mean does."""
+    noise = np.random.default_rng(0).uniform(-1, 1, (_ROW_SIZES.size, width))
+    return np.asarray(_ROW_SIZES * (noise + _signs(width) + 0.5))
 
 
 def _signs(width: int) -> NDArray[Any]:

@@ -147,6 +147,11 @@ GREEDY = {
     "a doubling constant": (chained("Concat", 60, None, first="v", axis=0), (1, 4), "far more"),
     "doubling rows": (chained("Concat", 60, None, axis=1), (1, 4), "number of features"),
     "wide norms": (chained("LayerNormalization", 99, "one", "one"), WIDE, "far more numbers"),
+    "a wide norm, spelled out": (
+        [node("ReduceMean", ["x", "last"], ["m"]), *chained("Sub", 30, "m")],
+        ("rows", 400_000),
+        "far more numbers",
+    ),
     "one weight many times": (chained("MatMul", 5000, "w"), (1, 100), "far more numbers"),
     "an outer sum": ([node("Add", ["row", "column"], ["y"])], (1, 4), "far more numbers"),
     "copies of a view": (
@@ -183,7 +188,7 @@ GREEDY = {
 def test_small_files_that_ask_for_much(case, folder):
     nodes, shape, message = GREEDY[case]
     weights = {"sizes": [1 << 20, 1 << 20], "v": rows(4), "one": rows(1), "w": rows(100, 100)}
-    weights |= {"row": rows(9000), "column": rows(9000, 1)}
+    weights |= {"last": [-1], "row": rows(9000), "column": rows(9000, 1)}
     path = written(model_of(nodes, weights, shape), folder)
     with within(100), pytest.raises(REFUSALS, match=message):
         from_onnx(path)
