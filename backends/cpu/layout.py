@@ -17,6 +17,8 @@ LINE_BYTES = 64
 BLOCK_ROWS = 6
 LARGEST_TILE = 192
 FIXED_TILE = 128
+# Each reads all the indices, so their number must not grow with the table.
+_MOST_SCATTERING_TILES = 256
 
 
 def itemsize(dtype: str) -> int:
@@ -156,6 +158,8 @@ class Layout:
         if fixed := "tile_product" in stored:
             grain, rows = GRAIN, FIXED_TILE
         if isinstance(job.rows, int):
+            if "scatter_add" in stored:
+                rows = max(rows, round_up(job.rows // _MOST_SCATTERING_TILES, 48))
             rows = min(rows, round_up(job.rows, grain))
         for key, start in starts.items():
             self.offsets[key] = start * rows

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpcore.backends import dispatch
+from mlpcore.backends.cpu.program import MOST_ROWS
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.graph.recorded import placeholder
@@ -76,6 +77,8 @@ def column(values: Array, label: str, axis: Rows, dtype: str) -> Column:
     if values.ndim not in (1, 2) or not values.size:
         problem = "is empty" if values.ndim in (1, 2) else "must be a vector or a matrix"
         raise ValueError(f"{label} {problem}: its shape is {values.shape}")
+    if len(values) > MOST_ROWS:
+        raise ValueError(f"{label} has {len(values):,} rows; training takes {MOST_ROWS:,} at most")
     return Column(label, axis, values if values.ndim == 2 else values[:, None], dtype, values.ndim)
 
 

@@ -14,7 +14,7 @@ from mlpcore.inputs import as_rows
 from mlpcore.names import choose
 from mlpcore.store import Store
 from mlpcore.training import recording
-from mlpcore.training.data import Column, Dataset, numbers_of
+from mlpcore.training.data import Column, Dataset, column, numbers_of
 from mlpcore.training.targets import checked_targets
 from mlpcore.training.weighting import by_class, checked_weights, class_sizes, class_table
 
@@ -109,7 +109,7 @@ class Supervised:
     def _inputs(self, x: Array) -> Column:
         if not x.size:
             raise ValueError(f"x is empty: its shape is {x.shape}")
-        inputs = Column("x", ROWS, as_rows(x, self.architecture.n_in), self.architecture.dtype)
+        inputs = column(as_rows(x, self.architecture.n_in), "x", ROWS, self.architecture.dtype)
         inputs.require_finite()
         if self.architecture.parts[0].kind == "Embedding":
             for start, piece in inputs.pieces():

@@ -9,7 +9,8 @@ from training_kit import classes, distance
 import mlpcore
 from mlpcore.backends.cpu import codegen, host, program
 from mlpcore.backends.cpu.layout import itemsize
-from mlpcore.backends.graph.nodes import Rows
+from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.nodes import Graph, Rows
 
 
 class Found(Exception):
@@ -86,3 +87,26 @@ def test_past_a_limit_no_weight_is_drawn(widths):
 
     with pytest.raises(ValueError, match=r"1,?048,?576|at most"):
         mlpcore.MLP(widths, init=init)
+
+
+@pytest.mark.parametrize("method", ["fit", "step", "gradients"])
+def test_too_many_rows_are_refused_unread(method):
+    x = np.broadcast_to(np.nan, (2**31, 1))
+    with pytest.raises(ValueError, match="2,147,483,647 at most"):
+        getattr(mlpcore.MLP([1, 1]), method)(x, x, "mse")
+
+
+def test_a_large_table_learns_in_few_tiles():
+    """Each tile of an Embedding's gradient reads the whole batch."""
+    ids = np.random.default_rng(0).integers(300_001, size=(500, 1))
+    nets = [
+        mlpcore.Sequential([mlpcore.Embedding(300_001, 2)], n_in=1, seed=0, compile=compile)
+        for compile in (True, False)
+    ]
+    for net in nets:
+        net.step(ids, np.ones((500, 2)), "mse", mlpcore.SGD(10))
+    assert distance(*(net.state_dict() for net in nets)) < 1e-6
+
+    table = prim.scatter_add(*(prim.input_(t, (Rows(), 1), t) for t in ("float32", "int64")), 10**7)
+    (job,) = codegen.generate(Graph(y=table), frozenset(), frozenset(), host.target())[1].jobs
+    assert 10**7 / job.tile_rows <= 256
