@@ -24,7 +24,7 @@ _LONG_FUNCTION = 1000
 WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "matmul": lambda tile, node: products.write_product(tile),
     "tile_product": lambda tile, node: products.write_product(tile),
-    "tile_sum": lambda tile, node: sweeps.write_tile_sum(tile, node),
+    "tile_sum": sweeps.write_tile_sum,
     "panels": lambda tile, node: products.write_panels(tile),
     "columns": moves.write_columns,
     "concat": moves.write_concat,

@@ -88,11 +88,11 @@ class Tile:
             name = f"llvm.masked.store.{ir.suffix(value.type)}.p0"
             self.f.call("void", name, value, pointer, Value("i32", "1"), mask)
 
-    def pieces(self, width: int, step: int, start: int = 0) -> Iterator[tuple[Int, int]]:
+    def pieces(self, width: int, step: int) -> Iterator[tuple[Int, int]]:
         """The first column and width of each piece: a loop for whole ones, then the remainder."""
-        whole = width - (width - start) % step
-        if whole > start:
-            with self.count(start, whole, step) as column:
+        whole = width - width % step
+        if whole:
+            with self.count(0, whole, step) as column:
                 yield column, step
         if whole < width:
             yield whole, width - whole

@@ -53,7 +53,7 @@ def eye(*shape: int, k: int = 0, dtype: Any = None, device: None = None) -> Reco
 
 
 def broadcast_to(x: Recorded, shape: Axis | Sequence[Axis]) -> Recorded:
-    shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    x, shape = lift(x), tuple(shape) if isinstance(shape, Sequence) else (shape,)
     if len(shape) == 2 and x.ndim == 1:
         x = x[None, :]
     return Recorded(prim.broadcast(x.node, matrix_shape(shape)), len(shape))

@@ -109,7 +109,8 @@ def floor_divide(a: Any, b: Any) -> Recorded:
 
 
 def remainder(a: Any, b: Any) -> Recorded:
-    left = subtract(a, floor_divide(a, b) * b)
+    quotient = floor_divide(a, b)
+    left = subtract(a, where(quotient == 0, 0, quotient * b))  # `b` may be infinite
     # A quotient that was rounded up leaves the wrong sign.
     return where(where(less(b, 0), left > 0, left < 0), left + b, left)
 

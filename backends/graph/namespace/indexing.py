@@ -44,7 +44,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Recorded:
 
 
 def take_along_axis(x: Recorded, indices: Any, axis: int = -1) -> Recorded:
-    indices = lift(indices)
+    x, indices = lift(x), lift(indices)
     if x.ndim == 1:
         return take(x, indices)
     if one_axis(x, axis, "take_along_axis") == 0:

@@ -72,7 +72,7 @@ def count_nonzero(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Reco
 
 
 def prod(x: Recorded, axis: Axes = None, keepdims: Any = False) -> Recorded:
-    x = lift(x)
+    x = _widened(lift(x))
     for position in axes_of(x, axis):
         while (length := x.shape[position]) != 1:
             if isinstance(length, Rows):

@@ -23,15 +23,19 @@ def matrix_transpose(x: Recorded) -> Recorded:
 
 
 def reshape(x: Recorded, shape: Sequence[Axis]) -> Recorded:
+    x = lift(x)
     rest = [n for n in Counter(x.shape) - Counter(shape) if n != 1] or [1]
     return with_shape(x.node, tuple(rest[0] if n == -1 else n for n in shape))
 
 
 def expand_dims(x: Recorded, axis: int = 0) -> Recorded:
+    if not -x.ndim - 1 <= axis <= x.ndim:
+        raise ValueError(f"an array of shape {x.shape} cannot gain an axis at {axis}")
     return x[(slice(None),) * (axis % (x.ndim + 1)) + (None,)]
 
 
 def squeeze(x: Recorded, axis: int | tuple[int, ...]) -> Recorded:
+    x = lift(x)
     gone = axes_of(x, axis)
     return with_shape(x.node, tuple(n for a, n in enumerate(x.shape) if a not in gone))
 

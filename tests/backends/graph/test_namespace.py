@@ -55,6 +55,15 @@ OTHERS = {
     "operators": lambda xp, x, w: (1 - x) / (2 + abs(+x)) + 2**-x + x**3 + x**-2 + x**0,
     "reflected": lambda xp, x, w: (np.ones(5) + x) % 0.7 + 3 // x + (1 << xp.argmax(x, 1))[:, None],
     "square reshape": lambda xp, x, w: x[:, :1] * xp.reshape(w[:2, :2], (-1, 2))[1, :],
+    "captured shapes": lambda xp, x, w: (
+        xp.broadcast_to(np.arange(5.0), x.shape)
+        + xp.reshape(np.arange(5.0), (1, -1)) * xp.squeeze(np.eye(5)[:1], axis=0)
+    ),
+    "captured table": lambda xp, x, w: xp.take_along_axis(
+        np.arange(5.0)[None, :] ** 2, xp.argmax(x, axis=1)[:, None], axis=1
+    ),
+    "product of integers": lambda xp, x, w: xp.prod(xp.astype(x > 0, xp.int32) + 999, axis=1),
+    "remainder by infinity": lambda xp, x, w: x % math.inf,
     "slices": lambda xp, x, w: x[..., ::-2] + w[::-1, -1] + x[:, None, 0] + w[None, 1, 2:],
     "masks": lambda xp, x, w: x[:, np.array([True, False, True, False, False])],
 }
@@ -219,3 +228,9 @@ def test_what_cannot_be_recorded_names_a_way_round(f, message):
 def test_wrong_shapes_and_values(f, message):
     with pytest.raises(ValueError, match=message):
         f(namespace, placeholder("z", (ROWS, 4), "float32"))
+
+
+@pytest.mark.parametrize("axis", [-3, 2])
+def test_a_new_axis_must_be_in_range(axis):
+    with pytest.raises(ValueError, match="cannot gain an axis"):
+        namespace.expand_dims(placeholder("z", (4,), "float32"), axis)
