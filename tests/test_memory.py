@@ -57,7 +57,7 @@ print(megabytes("VmHWM") - before)
 def test_calls_leak_no_references():
     net, x = mlpcore.MLP([3, 4, 2]), np.ones((2, 3), np.float32)
     declined = x.astype(float)
-    net(x)
+    net(x), net(declined)
     watched = x, declined, x.dtype, None, np.ndarray
     gc.collect()
     before = [sys.getrefcount(each) for each in watched]

@@ -42,7 +42,7 @@ def block(rng, width, batch, widths):
 def targets(rng, rows, width):
     real, labels = rng.standard_normal((rows, width)), rng.integers(width, size=rows)
     choices = [("mse", real), ("huber", real), ("binary_cross_entropy", real > 0)]
-    choices += [(lambda xp, out, y: xp.log(xp.cosh(out - y)), real)]
+    choices += [(lambda xp, out, y: xp.log(xp.cosh(xp.clip(out - y, -20, 20))), real)]
     if width > 1:
         smoothed = partial(formulas.cross_entropy, smoothing=0.1)
         choices += [("cross_entropy", labels), (smoothed, rng.dirichlet(np.ones(width), rows))]

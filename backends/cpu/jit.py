@@ -1,5 +1,8 @@
 """LLVM text to machine code, and machine code into this process."""
 
+import weakref
+from contextlib import ExitStack
+
 import llvmlite.binding as llvm
 
 from mlpcore.backends.cpu.host import Target
@@ -7,6 +10,8 @@ from mlpcore.backends.locks import fork_waits
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+
+_unused: list[ExitStack] = []
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -29,17 +34,21 @@ def assemble(text: str, target: Target) -> bytes:
 
 
 class Library:
-    """Loaded code, which stays in memory as long as this object does."""
+    """Loaded code, which stays in memory as long as this object does.
+
+    The next load frees it. The collector would free LLVM's objects in any order, which crashes,
+    and at moments that a fork does not wait for.
+    """
 
     def __init__(self, code: bytes, target: Target, names: list[str]) -> None:
+        parts = ExitStack()
+        weakref.finalize(self, _unused.append, parts).atexit = False
         with fork_waits:
-            context = llvm.create_context()
-            empty = llvm.parse_assembly("", context)
-            self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            self.addresses: list[int] = [self._engine.get_function_address(n) for n in names]
-
-    def __del__(self) -> None:
-        with fork_waits:
-            self.__dict__.clear()
+            while _unused:
+                _unused.pop().close()
+            context = parts.enter_context(llvm.create_context())
+            empty = parts.enter_context(llvm.parse_assembly("", context))
+            engine = parts.enter_context(llvm.create_mcjit_compiler(empty, _machine(target)))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            self.addresses: list[int] = [engine.get_function_address(name) for name in names]

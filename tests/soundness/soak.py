@@ -26,7 +26,7 @@ import numpy as np
 from textbook import ACTIVATIONS, assert_matches, forward
 
 import mlpcore
-from mlpcore.backends.cpu import cache, program
+from mlpcore.backends.cpu import cache, host, jit, program
 
 CACHE_BYTES = 1 << 20
 THREADS = ["call", "call", "make", "compile", "train", "fork"]
@@ -89,6 +89,7 @@ class Activities:
 
     def fork(self, rng):
         if not (child := os.fork()):
+            faulthandler.register(signal.SIGALRM, chain=True)
             signal.alarm(PATIENCE)
             end_with(lambda: [do(rng) for do in (self.call, self.compile, self.train)])
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -131,6 +132,7 @@ def run_threads(activities, seed, seconds):
 def resident_bytes():
     """All that the process holds, loaded code included, once it has given back what is free."""
     gc.collect()
+    jit.Library(jit.assemble("", host.target()), host.target(), [])  # frees code that is unused
     ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
