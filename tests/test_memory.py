@@ -64,7 +64,8 @@ def test_calls_leak_no_references():
     for _ in range(2000):
         net(x), net(declined)
     gc.collect()
-    np.testing.assert_allclose([sys.getrefcount(each) for each in watched], before, atol=100)
+    after = [sys.getrefcount(each) for each in watched]  # before np.testing is first imported
+    np.testing.assert_allclose(after, before, atol=100)
     result = weakref.ref(net(x))
     assert result() is None
 
