@@ -20,6 +20,7 @@ from safetensors.numpy import load_file, save_file
 from table_kit import shop
 
 import mlpcore as m
+from mlpcore import container
 from mlpcore.estimators import MLPClassifier, MLPRegressor
 from mlpcore.layers import Expression
 
@@ -237,6 +238,18 @@ def test_a_layer_class_is_not_asked_for_weights_of_the_size_that_a_file_claims(t
     saved = Saved("network", tmp_path / "model.safetensors")
     text = saved.with_value(("model", "layers", 1, "settings"), {"n_in": 10**4, "n_out": 10**4})
     assert saved.of_parts(text) is None
+
+
+@pytest.mark.parametrize(("slot", "shape"), [("mean", (1, 1)), ("mean_weight", (3, 2))])
+def test_optimizer_state_with_the_shape_of_another_slot(slot, shape, tmp_path):
+    net, path = m.MLP([2, 3], compile=False), tmp_path / "net.safetensors"
+    net.step(X, X[:, [0, 1, 0]], optimizer=m.Adam(0.1))
+    net.save(path)
+    contents = container.read(path)
+    contents.tensors[f"0.weight/{slot}"] = np.ones(shape, np.float32)
+    container.write(path, contents)
+    with pytest.raises(ValueError, match=f"state '0.weight/{slot}' has shape .* damaged"):
+        m.load(path, compile=False).step(X, X[:, [0, 1, 0]], optimizer=m.Adam(0.1))
 
 
 def test_one_long_label_among_many_is_refused(tmp_path):

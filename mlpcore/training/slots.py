@@ -26,13 +26,28 @@ def provide(store: Store, kind: str, slots: Mapping[str, Mapping[str, bool]]) ->
             name = slot_key(key, slot)
             if name not in store.home.arrays or name in dropped:
                 added[name] = _first_value(store, key, slot, is_whole)
+            else:
+                _check_shape(store, key, name, is_whole)
     if added or dropped:
         store.replace(added, dropped)
     return took_over
 
 
+def _check_shape(store: Store, key: str, name: str, is_whole: bool) -> None:
+    """Loading cannot tell which of the two shapes a slot needs: only its optimizer can."""
+    found, wanted = store.home.arrays[name].shape, _shape(store, key, is_whole)
+    if found != wanted:
+        raise ValueError(
+            f"the optimizer state {name!r} has shape {found}, not {wanted}: "
+            "the file that it came from is damaged"
+        )
+
+
+def _shape(store: Store, key: str, is_whole: bool) -> tuple[int, ...]:
+    return tuple(store.home.arrays[key].shape) if is_whole else (1, 1)
+
+
 def _first_value(store: Store, key: str, slot: str, is_whole: bool) -> Array:
-    weight = store.home.arrays[key]
     if slot == TRAINED:
-        return weight
-    return np.broadcast_to(np.zeros((), store.dtypes[key]), weight.shape if is_whole else (1, 1))
+        return store.home.arrays[key]
+    return np.broadcast_to(np.zeros((), store.dtypes[key]), _shape(store, key, is_whole))
