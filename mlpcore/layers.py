@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,6 @@ WIDEST = 1 << 20
 # Whole numbers up to here are exact in float32, which is how ids travel.
 MOST_IDS = 1 << 24
 MOST_STEPS = 1000
-MOST_EXPRESSION_WEIGHTS = 1 << 24
 
 Weights = Mapping[str, Array]
 
@@ -277,12 +275,12 @@ class Expression(Layer):
                     choose("weight", operand, self.shapes)
                 elif not isinstance(operand, float):
                     whole_number("an earlier step", operand, 0, count)
-        shapes = {
-            name: [whole_number("a weight's length", n, 1, WIDEST) for n in shape[:3]]
-            for name, shape in self.shapes.items()
-        }
-        size = sum(map(math.prod, shapes.values()))
-        whole_number("the number of weights in an Expression", size, 0, MOST_EXPRESSION_WEIGHTS)
+        shapes = {}
+        for name, shape in self.shapes.items():
+            if not name.isidentifier():
+                raise ValueError(f"the weight {name!r:.40} must be named as a variable is")
+            whole_number("a weight's number of axes", len(shape), 0, 2)
+            shapes[name] = [whole_number("a weight's length", n, 1, WIDEST) for n in shape]
         steps = [list(step) for step in self.steps]
         _settle(self, steps=steps, shapes=shapes, statistics=tuple(self.statistics))
 

@@ -10,7 +10,16 @@ from mlpcore.container import Contents, PathLike
 from mlpcore.ensemble import Ensemble, member_contents
 from mlpcore.group import Group
 from mlpcore.initial import DEEPEST_NESTING, MOST_LAYERS, check_size, layer_weights, leaves
-from mlpcore.layers import BUILT_IN, Activation, Embedding, Layer, Linear, Residual, checked_layers
+from mlpcore.layers import (
+    BUILT_IN,
+    Activation,
+    Embedding,
+    Expression,
+    Layer,
+    Linear,
+    Residual,
+    checked_layers,
+)
 from mlpcore.names import choose
 from mlpcore.network import MLP, Sequential, dtype_name, weights_by_layer
 from mlpcore.placement import Placement
@@ -138,11 +147,12 @@ class _Builder:
 def _shapes(layer: Layer, dtype: str) -> dict[str, tuple[int, ...]]:
     """The shapes of a layer's weights. Large ones are not drawn: a file can claim any size."""
     if type(layer) is Linear:
-        return {"weight": (layer.n_out, layer.n_in)} | (
-            {"bias": (layer.n_out,)} if layer.bias else {}
-        )
+        bias = {"bias": (layer.n_out,)} if layer.bias else {}
+        return {"weight": (layer.n_out, layer.n_in), **bias}
     if type(layer) is Embedding:
         return {"weight": (layer.count, layer.size)}
+    if type(layer) is Expression:
+        return {name: tuple(shape) for name, shape in layer.shapes.items()}
     return _shapes_of(layer_weights(layer, generator(0, "weights"), dtype))
 
 

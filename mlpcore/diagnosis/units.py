@@ -25,8 +25,10 @@ class Units:
 
 
 def is_activation(part: Part) -> bool:
-    """Built in, or a user's layer that has no weights and keeps the width."""
+    """Built in, or a user's or an imported layer that has no weights and keeps the width."""
     plain = part.inference.inputs().keys() == {INPUT} and part.n_in == part.n_out
+    if part.kind == "Expression":
+        return plain and not _mixes_units(part)  # which a norm with no weights does
     return part.kind == "Activation" or (part.kind == "custom" and plain)
 
 
