@@ -41,11 +41,12 @@ def _batch_norm(xp: Namespace, h: Array, *operands: Array) -> Array:
 _OF_ROWS = "softmax", "log_softmax"
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "pow", "maximum", "minimum", "clip"
 _UNARY = "negative", "abs", "sqrt", "reciprocal", "exp", "expm1", "log", "log1p", "cos"
+_COMPARISONS = "greater", "greater_equal", "less", "less_equal", "equal", "not_equal"
 
 ELEMENTWISE: dict[str, Operation] = {
     **{name: f for name, f in activations.BY_NAME.items() if name not in _OF_ROWS},
     **{name: _standard(name) for name in (*_ARITHMETIC, *_UNARY)},
-    **{name: _comparison(name) for name in ("greater", "greater_equal", "less", "less_equal")},
+    **{name: _comparison(name) for name in _COMPARISONS},
     "erf": erf,
     "log_sigmoid": lambda xp, z: -activations.softplus(xp, -z),
     "where": _where,

@@ -42,9 +42,6 @@ def convert(
 ) -> Sequential:
     """The network for a source whose input has this shape. `options` are those of Sequential."""
     builder, start, end = _read(read, shape, budget)
-    for step in between(start, end):
-        with converting(step.place):
-            step.require_finite()
     items = _Chain(Recognizer(dtype, budget)).items(start, end)
     layers, weights = _laid_out(list(_one_for_each_module(items)), by_position=True)
     if len(layers) > MOST_LAYERS:
@@ -106,7 +103,8 @@ def _laid_out(items: Sequence[_Item], by_position: bool) -> tuple[list[Layer], H
     weights: HostArrays = {}
     for item in items:
         # A Flatten or Identity takes a position, so that keys stay those of the nn.Sequential.
-        layers += [Activation("identity")] * (item.position - len(layers)) * by_position
+        while by_position and len(layers) < item.position:
+            layers.append(Activation("identity"))
         weights |= {f"{len(layers)}.{name}": array for name, array in item.weights.items()}
         layers.append(item.layer)
     return layers or [Activation("identity")], weights
@@ -189,12 +187,15 @@ def _built_in(step: Step) -> _Item | None:
             layer = BatchNorm(step.width, eps)
         case _:
             return None
+    step.require_finite()
     names = "weight", "bias", *layer.statistics
     arrays = (weight.array for weight in step.weights)
     return _Item(layer, [step], dict(zip(names, arrays, strict=False)))
 
 
 def _expression(run: Run) -> _Item:
+    for step in run:
+        step.require_finite()
     start, seen = run[0].sources[0], Counter[str]()
     names: dict[Weight, str] = {}
     for weight in dict.fromkeys(weight for step in run for weight in step.weights):

@@ -58,10 +58,8 @@ class Builder:
         """One side of an elementwise result of this shape, whose features start at axis `first`."""
         own = shapes.padded(shape_of(value), len(shape))
         if isinstance(value, Tensor):
-            if own[:first] != shape[:first] or value.step.width not in (
-                1,
-                math.prod(shape[first:]),
-            ):
+            width = math.prod(shape[first:])
+            if own[:first] != shape[:first] or value.step.width not in (1, width):
                 raise ValueError(f"spreading {shown(value.shape)} to {shown(shape)} is not by rows")
             return value.step
         if math.prod(own) != 1:
@@ -199,8 +197,12 @@ class Builder:
     def stop_gradient(self, x: Tensor) -> Tensor:
         return self._tensor("stop_gradient", [x.step], x.step.width, x.shape)
 
-    def along(self, operation: str, x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
-        """A softmax or a reduction, which must be over the features of each row."""
+    def along(self, operation: str, x: Any, axes: Sequence[int], keep: bool = True) -> Any:
+        """A softmax or a reduction over the features of each row, or a reduction of a constant."""
+        if operation in operations.REDUCTIONS and not isinstance(x, Tensor):
+            self.budget.spend(math.prod(n or 1 for n in shape_of(x)))  # an empty one has results
+            reduce = getattr(np, operation)
+            return np.asarray(reduce(shapes.numbers_of(x), tuple(axes), keepdims=keep))
         chosen = shapes.require_features(x, axes)
         if operation not in operations.REDUCTIONS:
             return self._tensor(operation, [x.step], x.step.width, x.shape)
@@ -240,7 +242,7 @@ class Builder:
         # (1 − p, p) is the softmax of (0, z), which a cross-entropy can train.
         widened = [replace(w, array=np.concat([0 * w.array, w.array])) for w in logit.weights]
         logits = self._tensor("linear", [*logit.sources, *widened], 2, shape)
-        return self.along("softmax", logits, [axis])
+        return self._tensor("softmax", [logits.step], 2, shape)
 
 
 def _equals(value: Any, number: float) -> bool:

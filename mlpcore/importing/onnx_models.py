@@ -89,9 +89,8 @@ class _Graph:
         builder.notes += self.notes
         operators, values = Operators(builder, self.file, x), {self.input.name: x}
         for index, node in self.nodes:
-            place = f"{node.op_type!s:.60} at node {index}" + f" ({node.name!r:.100})" * bool(
-                node.name
-            )
+            label = f" ({node.name!r:.100})" if node.name else ""
+            place = f"{node.op_type!s:.60} at node {index}{label}"
             with converting(builder.move_to(place)):
                 operator = operators.find(node.domain, node.op_type)
                 operands = [self._value(values, name) if name else None for name in node.input]

@@ -32,9 +32,14 @@ _BINARY = {
     "GreaterOrEqual": "greater_equal",
     "Less": "less",
     "LessOrEqual": "less_equal",
+    "Equal": "equal",
+    "And": "minimum",  # since truth is 0 or 1
+    "Or": "maximum",
 }
 _FOLDS = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
+_OF_SQUARES = "ReduceSumSquare", "ReduceL2"
 _REDUCTIONS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max"}
+_REDUCTIONS |= dict.fromkeys(_OF_SQUARES, "sum")
 _SELU = 1.6732631921768188, 1.0507010221481323  # in float32, as attributes are
 _SOFTMAXES = {"Softmax": "softmax", "LogSoftmax": "log_softmax"}
 
@@ -71,7 +76,7 @@ class Operators:
             pair = functools.partial(self.build.elementwise, _FOLDS[name])
             return lambda *operands: functools.reduce(pair, operands)
         if name in _REDUCTIONS:
-            return functools.partial(self._reduce, _REDUCTIONS[name])
+            return functools.partial(self._reduce, name)
         if name in _SOFTMAXES:
             return functools.partial(self._softmax, _SOFTMAXES[name])
         if name not in NAMES:
@@ -204,6 +209,9 @@ class Operators:
         whole = not isinstance(quotient, Tensor) and array_of(a).dtype.kind in "iu"
         return quotient.astype(a.dtype) if whole else quotient
 
+    def IsNaN(self, x: Any, /) -> Any:
+        return self.build.elementwise("not_equal", x, x)
+
     def Where(self, condition: Any, yes: Any, no: Any, /) -> Any:
         if shape_of(condition) == () and not isinstance(condition, Tensor):
             shape = shapes.broadcast([shape_of(yes), shape_of(no)])
@@ -213,12 +221,6 @@ class Operators:
     def GlobalAveragePool(self, x: Any, /) -> Any:
         """How tf2onnx writes the mean in the LayerNorm of a sequence."""
         return self.build.along("mean", x, range(2, len(shape_of(x))))
-
-    def ReduceSumSquare(
-        self, x: Any, given: Any = None, /, *, axes: Any = (), keepdims: int = 1
-    ) -> Any:
-        squares = self.build.elementwise("multiply", x, x)
-        return self._reduce("sum", squares, given, axes=axes, keepdims=keepdims)
 
     def Scaler(self, x: Any, /, *, offset: Any = 0.0, scale: Any = 1.0) -> Any:
         centered = self.build.elementwise("subtract", x, Weight(array_of(offset), "offset", False))
@@ -232,7 +234,7 @@ class Operators:
 
     def _reduce(
         self,
-        operation: str,
+        name: str,
         x: Any,
         given: Any = None,
         /,
@@ -242,9 +244,12 @@ class Operators:
         noop_with_empty_axes: int = 0,
     ) -> Any:
         chosen = _listed(_either(given, axes))
-        if not chosen and noop_with_empty_axes:
-            return x
-        return self.build.along(operation, x, chosen or range(len(shape_of(x))), bool(keepdims))
+        if name in _OF_SQUARES:
+            x = self.build.elementwise("multiply", x, x)
+        if chosen or not noop_with_empty_axes:
+            chosen = chosen or list(range(len(shape_of(x))))
+            x = self.build.along(_REDUCTIONS[name], x, chosen, bool(keepdims))
+        return self.build.elementwise("sqrt", x) if name == "ReduceL2" else x
 
     # Types and shapes
 
@@ -259,6 +264,8 @@ class Operators:
 
     def Cast(self, x: Any, /, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> Any:
         dtype = self.file.dtype(to)
+        if isinstance(x, Tensor) and dtype == np.bool_:
+            return self.build.elementwise("not_equal", x, 0)
         if isinstance(x, Tensor) and self.file.type_name(to) not in FLOATS:
             raise ValueError(f"a network computes with floats, not {self.file.type_name(to)}")
         if isinstance(x, Tensor) or x.dtype == object:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from mlpcore.formulas import activations, operations
 from mlpcore.importing.steps import Budget, Step, Weight, evaluate
 
-_LONGEST = 32
+_LONGEST = 128  # a float64 gelu that `to_onnx` spelled out has 92 steps
+_FAR = 1e15  # only a guard against overflow looks at values this large
 _SMOOTH = {"add", "subtract", "multiply", "divide", "negative", "reciprocal", "pow", "sqrt"}
 _SMOOTH |= {"exp", "log", *operations.REDUCTIONS}
 _SIZES = np.concat([np.logspace(-30, 30, 61), np.linspace(0, 24, 193)])
@@ -41,12 +42,36 @@ def _reduces(steps: Sequence[Step]) -> bool:
     return any(step.operation in operations.REDUCTIONS for step in steps)
 
 
-def _is_smooth(step: Step, width: int) -> bool:
+def _are_smooth(steps: Sequence[Step], start: Step) -> bool:
     """A few rows tell smooth functions apart, but could miss a corner, such as a far clip."""
-    guards_variance = step.operation in ("maximum", "relu") and step.width == 1 < width
-    return step.width <= width and (
-        step.operation in _SMOOTH or (guards_variance and not any(step.numbers))
-    )
+    guards: set[object] = set()  # the same for all rows, short of NaN and overflow
+    for step in steps:
+        if step.width > start.width:
+            return False
+        if _detects_extremes(step) or guards.issuperset(step.sources):
+            guards.add(step)
+            continue
+        match step.operation, step.operands:
+            case "where", (condition, _, _):
+                is_smooth = condition in guards
+            case "abs", (operand,):
+                is_smooth = operand is start
+            case "maximum" | "relu", _:  # of a variance and 0
+                is_smooth = step.width == 1 < start.width and not any(step.numbers)
+            case operation, _:
+                is_smooth = operation in _SMOOTH
+        if not is_smooth:
+            return False
+    return True
+
+
+def _detects_extremes(step: Step) -> bool:
+    match step.operation, step.operands:
+        case "not_equal", (a, b):
+            return a is b
+        case "less", (float(bound), Step(width=1)):
+            return bound > _FAR
+    return False
 
 
 @dataclass
@@ -63,9 +88,7 @@ class Recognizer:
         weights = {weight for step in steps for weight in step.weights}
         if all(step.operation in operations.ELEMENTWISE for step in steps):
             return None if weights else self._activation(steps, start)
-        if not _reduces(steps) or len(weights) > 2:
-            return None
-        if not all(_is_smooth(step, start.width) for step in steps):
+        if not _reduces(steps) or len(weights) > 2 or not _are_smooth(steps, start):
             return None
         self.budget.spend(_ROW_SIZES.size * sum(step.width for step in steps))
         rows = _rows(start.width)
@@ -109,7 +132,7 @@ class Recognizer:
         shift, result = evaluate(steps, start, rows)
         # Exporters leave out a gain of ones and a shift of zeros, so either may be the only one.
         shifts = len(weights) > 1 or bool(weights and shift.any())
-        for eps in sorted({n for step in steps for n in step.numbers if 0 < n < 1})[:3]:
+        for eps in sorted({n for step in steps for n in step.numbers if 0 < n < 1})[:5]:
             for operation, no_shift in (("layer_norm", [0.0]), ("rms_norm", [])):
                 plain = candidate(operation, 1.0, *no_shift, eps)
                 if not weights:

@@ -65,7 +65,10 @@ class Step:
     def require_finite(self) -> None:
         for weight in (Weight(np.array(self.numbers)), *self.weights):
             if not np.isfinite(weight.array).all():
-                raise ValueError(f"its {weight.name} has values that are NaN or infinite")
+                raise ConversionError(
+                    f"cannot convert {self.place}: "
+                    f"its {weight.name} has values that are NaN or infinite"
+                )
 
 
 def between(start: Step, end: Step) -> list[Step]:

@@ -74,6 +74,19 @@ def test_an_mlp_comes_back_through_from_onnx(norm, tmp_path):
     assert_matches(back.eager(X), net.eager(X))
 
 
+@pytest.mark.parametrize("norm", [None, "layer", "rms"])
+def test_spelled_out_formulas_come_back_too(norm, dtype, tmp_path):
+    names = [name for name in ACTIVATIONS if name != "identity"]
+    net, rng = m.MLP([4, *[7] * len(names), 3], names, norm, dtype=dtype), np.random.default_rng(0)
+    net.load_state_dict({k: rng.normal(size=w.shape) for k, w in net.state_dict().items()})
+    net.to_onnx(tmp_path / "model.onnx", literal=True)
+    back = m.from_onnx(tmp_path / "model.onnx")
+    assert repr(back).splitlines()[1:] == repr(net).splitlines()[1:]
+    for key, weight in net.state_dict().items():
+        assert_matches(back.state_dict()[key], weight)
+    assert_matches(back.eager(X), net.eager(X))
+
+
 def test_a_trained_network_is_exported_as_it_is_called(tmp_path):
     net = m.MLP([4, 8, 1], norm="batch", dropout=0.5, seed=0, compile=False)
     net.fit(X + 3, X[:, :1], epochs=3)
@@ -146,3 +159,16 @@ def test_an_operation_with_no_onnx_form_is_refused_by_name_and_place(tmp_path, m
 def test_a_network_of_unknown_width_is_refused(tmp_path):
     with pytest.raises(ValueError, match="give Sequential n_in="):
         m.Sequential([m.Activation("relu")]).to_onnx(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("norm", [m.LayerNorm, m.BatchNorm])
+@pytest.mark.parametrize("offset", [1e2, 1e4, 1e6])
+def test_the_digits_that_a_far_mean_costs_are_as_the_manual_says(norm, offset, tmp_path):
+    layers = [norm(64)]
+    net = m.Sequential(layers)
+    if norm is m.BatchNorm:
+        net.load_state_dict({"0.running_mean": np.full(64, offset)}, strict=False)
+    x = (np.random.default_rng(0).standard_normal((50, 64)) + offset).astype("float32")
+    expected = forward(layers, net.state_dict(), x)
+    np.testing.assert_allclose(exported(net, tmp_path)(x), expected, 0, 2e-7 * offset)
+    assert_matches(exported(net, tmp_path, literal=True)(x), expected)

@@ -37,6 +37,8 @@ ELEMENTWISE |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 # Exporters use these on weights and shapes, so there they are tested too.
 ON_CONSTANTS = {"Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Reshape"}
 ON_CONSTANTS |= {"Shape", "Slice", "Squeeze", "Transpose", "Unsqueeze", "Where"}
+ON_CONSTANTS |= {"And", "Or", "Equal"}
+ON_CONSTANTS |= {"ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum", "ReduceSumSquare"}
 
 
 def with_weights(case, first):
@@ -93,9 +95,8 @@ def test_node_tests_pass_or_are_refused(cases, tmp_path):
         total[name] += 1
         passed[name] += any(results)
     print(f"{passed.total()} of {total.total()} node tests pass")
-    # Their cases all work along an axis that is not a row's features. See the test below.
-    untested = {"BatchNormalization", "ReduceMax", "ReduceMean", "ReduceSumSquare"}
-    assert {name for name in total if not passed[name]} <= untested
+    # Its cases all work along an axis that is not a row's features. See the test below.
+    assert {name for name in total if not passed[name]} == {"BatchNormalization"}
     for name in WHOLLY:
         assert passed[name] == total[name] > 0, name
     assert passed.total() >= 0.45 * total.total()
@@ -116,6 +117,8 @@ def test_node_tests_pass_or_are_refused(cases, tmp_path):
         ),
         ([node("Slice", ["x"], ["y"], starts=[1], ends=[-1], axes=[1])], 9),
         ([node("ReduceSumSquare", ["x", "last"], ["y"])], 18),
+        ([node("ReduceL2", ["x", "last"], ["n"]), node("Div", ["x", "n"], ["y"])], 18),
+        ([node("Cast", ["x"], ["t"], to=9), node("Where", ["t", "a", "x"], ["y"])], 13),
         (
             [
                 node("Less", ["low", "low"], ["no"]),
@@ -134,6 +137,13 @@ def test_forms_that_the_node_tests_lack(nodes, opset, tmp_path):
     weights |= {"last": [-1], "low": np.float32(0)}
     path, x = written(model_of(nodes, weights, opset=opset), tmp_path), rows(9, 4)
     assert_matches(from_onnx(path), x, runtime_answer(path, x))
+
+
+def test_a_reduction_of_an_empty_weight_cannot_make_any_amount(tmp_path):
+    nodes = [node("ReduceSum", ["empty"], ["s"], axes=[0]), node("Add", ["x", "s"], ["y"])]
+    model = model_of(nodes, {"empty": np.zeros((0, 1 << 40), np.float32)}, opset=11)
+    with pytest.raises(ConversionError, match="far more numbers"):
+        from_onnx(written(model, tmp_path))
 
 
 def test_the_softmax_of_early_opsets_takes_all_later_axes(tmp_path):

@@ -43,6 +43,7 @@ def softmax(x):
         (lambda x: x * (1.702 * x).sigmoid(), ["multiply, sigmoid, multiply"]),
         (lambda x: torch.where((x - 3.33).abs() < 0.01, 0, x), ["Expression"]),
         (lambda x: normalized(x).clamp(-3, 3), ["layer_norm", "clip"]),
+        (lambda x: torch.where(x.amax(1, keepdim=True) > 1e8, x, softmax(x)), ["Expression"]),
         (lambda x: softmax(x) + 1e-12, ["softmax", "add"]),
         (lambda x: (x - x.mean(1, keepdim=True)) / (x.std(1, keepdim=True) + 1e-6), ["Expression"]),
     ],
