@@ -1,21 +1,21 @@
-"""Runs a PyTorch module, always as a copy: to learn its input, and what it does in each mode."""
+"""Runs a PyTorch module, always as a copy: to learn its input, its answers and its graph."""
 
 import copy
 import traceback
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from mlpcore.importing.steps import ConversionError
+from mlpcore.importing.steps import ConversionError, converting
 
 _HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 # Recorded on fewer rows than it is compared on, so that a row count in its arithmetic shows.
 _ROWS, _RECORDED_ROWS = 8, 3
+_MANY_ROWS, _MANY_NUMBERS = 5000, 1 << 24
 
 
 class _Detaching(TorchFunctionMode):  # type: ignore[misc]
@@ -29,28 +29,32 @@ class _Detaching(TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}))
 
 
-class _Listing(TorchFunctionMode):  # type: ignore[misc]
-    """Lists the calls that give floats."""
+class Protecting(TorchFunctionMode):  # type: ignore[misc]
+    """A copy shares its closures with the source, and through them could use or change that."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Any) -> None:
         super().__init__()
-        self.names = Counter[str]()
-        self.unrecorded: set[str] = set()
-        """Those that autograd does not see."""
+        named = [*source.named_parameters(), *source.named_buffers()]
+        self.keys = {id(tensor): key for key, tensor in named}
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if torch.is_tensor(result) and result.is_floating_point():
-            self.names[name := function.__name__] += 1
-            self.unrecorded |= set() if torch.is_grad_enabled() else {name}
-        return result
+        for operand in torch.utils._pytree.tree_leaves((args, kwargs)):
+            if id(operand) in self.keys:
+                raise ConversionError(
+                    f"cannot convert the use of {self.keys[id(operand)]!r} by a lambda, closure or "
+                    "global name, which a copy of the module cannot follow: use it in a method"
+                )
+        return function(*args, **(kwargs or {}))
 
 
-def copy_of(module: Any) -> Any:
-    with _Detaching():
-        return copy.deepcopy(module)
+def copy_of(module: Any, training: bool = False) -> Any:
+    with converting("a module that copy.deepcopy refuses"), _Detaching():
+        twin = copy.deepcopy(module)
+    # Not chained: an override of `train` often forgets to return the module.
+    twin.train(training)
+    return twin
 
 
 @contextmanager
@@ -61,6 +65,7 @@ def undisturbed() -> Iterator[None]:
         torch.inference_mode(False),
         torch.autocast("cpu", enabled=False),
         torch.no_grad(),
+        torch.compiler.set_stance("force_eager"),
     ):
         torch.default_generator.manual_seed(0)
         yield
@@ -88,11 +93,16 @@ def example_input(module: Any, shape: Sequence[int] | None, dtype: Any) -> Any:
         try:
             module(x.clone())
             return x
+        except ConversionError:
+            raise
         except Exception as error:  # the module's own code may raise anything
             failures.append(f" On shape {tuple(x.shape)} it raises {error!r:.300}.")
+    tables = [path for path, each in module.named_modules() if isinstance(each, torch.nn.Embedding)]
+    ids = f", and no ids for the Embedding {tables[0]!r}" if tables else ""
     raise ConversionError(
         f"cannot find an input that {type(module).__name__} takes.{''.join(failures[:1])} "
-        "It must take one tensor of floats: give one example's shape as input_shape=."
+        f"It must take one tensor of floats{ids}. "
+        "If it does, give one example's shape as input_shape=."
     )
 
 
@@ -115,6 +125,23 @@ def chosen_output(result: Any, output: int | str | None) -> tuple[int, Any]:
     return [each is choices[output] for each in leaves].index(True), choices[output]
 
 
+def answers(module: Any, x: Any, output: int | str | None, many: bool) -> tuple[Any, Any]:
+    """Inputs and outputs, flat: for `x`, for one row alone, and perhaps for `many` rows.
+
+    A module may have another path for those, which its recording does not show.
+    """
+
+    def pair(rows: Any) -> tuple[Any, Any]:
+        return rows.flatten(), chosen_output(module(rows.clone()), output)[1].flatten().double()
+
+    pairs, most = [pair(x)], min(_MANY_ROWS, _MANY_NUMBERS // x[0].numel())
+    for count in (1, most) if many else (1,):
+        with suppress(Exception):  # where the module has no answer, none can be contradicted
+            pairs.append(pair(torch.randn(count, *x.shape[1:], dtype=x.dtype)))
+    inputs, outputs = zip(*pairs, strict=True)
+    return torch.cat(inputs).numpy(), torch.cat(outputs).numpy()
+
+
 def recorded(module: Any, x: Any) -> Any:
     shapes = torch.export.ShapesCollection()
     shapes[given := x[:_RECORDED_ROWS].clone()] = {0: torch.export.Dim.AUTO}
@@ -131,29 +158,3 @@ def recorded(module: Any, x: Any) -> Any:
             f"cannot convert {place}: PyTorch cannot record it, as when Python code looks at "
             f"a tensor's values ({cause:.200})"
         ) from error
-
-
-def training_notes(module: Any, x: Any) -> list[str]:
-    """Where it would train otherwise than the graph of its eval mode does."""
-    inference, training, notes = _Listing(), _Listing(), []
-    for listing in inference, training:
-        twin, given = copy_of(module).train(listing is training), x.clone()
-        with torch.enable_grad(), listing:
-            twin(given)
-    if names := (inference.names - training.names) + (training.names - inference.names):
-        notes.append(
-            f"in training mode the module differs in {', '.join(sorted(names))}: "
-            "the network trains what it does in eval mode, with its dropout and BatchNorm"
-        )
-    if inference.unrecorded:
-        notes.append(
-            f"the module runs {', '.join(sorted(inference.unrecorded))} under no_grad, or with "
-            "a backward of its own: further training follows the true gradients"
-        )
-    frozen = [key for key, each in module.named_parameters() if not each.requires_grad]
-    if 0 < len(frozen) < len(list(module.parameters())):
-        notes.append(
-            f"{', '.join(frozen):.200} do not require gradients: here fit trains every weight, "
-            "unless train= says otherwise"
-        )
-    return notes

@@ -16,6 +16,8 @@ from mlpcore.importing.torch_operators import COMPARISONS, Operators
 # A weight is still itself after these.
 _REARRANGING = {"t", "numpy_T", "mT", "transpose", "permute", "to", "type_as", "contiguous"}
 _REARRANGING |= {"view", "reshape", "unsqueeze", "squeeze", "expand", "expand_as"}
+# These return their operand in eval mode, though their schemas do not say so.
+_PASSING = {"dropout", "alpha_dropout", "type_as"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class GraphReader:
         (name,) = self.program.graph_signature.user_inputs
         node = next(node for node in self.program.graph.nodes if node.name == name)
         return tuple(int(n) if is_concrete_int(n) else FREE for n in node.meta["val"].shape)
+
+    def takes_any_row_count(self) -> bool:
+        """Whether `forward` was recorded with no look at the number of rows."""
+        bounds = [each.upper for each in self.program.range_constraints.values()]
+        return self.input_shape()[0] == FREE and all(bound > 2**40 for bound in bounds)
 
     def __call__(self, builder: Builder, x: Tensor) -> Any:
         stored = self.program.state_dict | self.program.constants
@@ -96,7 +103,7 @@ class _Walk:
     used: set[str] = field(default_factory=set)
 
     def read(self, node: Any) -> Any:
-        value = self.values.get(node, ConversionError(f"cannot convert the graph {node}"))
+        value = self.values[node]
         if isinstance(value, ConversionError):
             raise value
         return value
@@ -114,8 +121,7 @@ class _Walk:
         """The graph shows a write in place to later uses of that tensor, but not of its views."""
         schema = getattr(node.target, "_schema", None)
         writes = schema is not None and schema.is_mutable
-        # These return their operand in eval mode, though their schemas do not say so.
-        may_pass = node.target is operator.getitem or _name(node) in ("dropout", "type_as")
+        may_pass = node.target is operator.getitem or _name(node) in _PASSING
         is_view = schema is not None and any(each.alias_info for each in schema.returns)
         if not node.all_input_nodes or not (writes or may_pass or is_view):
             return
@@ -134,12 +140,12 @@ class _Walk:
         group.append(node)
 
     def _result(self, node: Any) -> Any:
-        found = [self.read(each) for each in node.all_input_nodes]
-        name = _name(node).removesuffix("_")
         if not isinstance(node.target, torch._ops.OpOverload):
             if node.target not in (operator.getitem, operator.mul):
                 raise ValueError("this operation is not supported")
             return node.target(*torch.fx.node.map_arg(node.args, self.read))
+        found = [self.read(each) for each in node.all_input_nodes]
+        name = _name(node).removesuffix("_")
         if name.startswith("_assert"):
             return None
         if not any(isinstance(each, Tensor | Count) for each in found):

@@ -29,7 +29,7 @@ def from_torch(
     """
     import torch
 
-    from mlpcore.importing import policies, torch_copies
+    from mlpcore.importing import policies, torch_copies, torch_training
     from mlpcore.importing.torch_graph import GraphReader
 
     if policies.is_policy(module):
@@ -47,17 +47,20 @@ def from_torch(
     is_double = any(each.dtype == torch.float64 for each in module.parameters())
     dtype = "float64" if is_double else "float32"
     with torch_copies.undisturbed():
-        twin = torch_copies.copy_of(module).to("cpu", getattr(torch, dtype)).eval()
-        x = torch_copies.example_input(twin, input_shape, getattr(torch, dtype))
-        index, expected = torch_copies.chosen_output(twin(x.clone()), output)
+        twin = torch_copies.copy_of(module)
+        twin.to("cpu", getattr(torch, dtype))
+        with torch_copies.Protecting(module):
+            x = torch_copies.example_input(twin, input_shape, getattr(torch, dtype))
+        index, _ = torch_copies.chosen_output(twin(x.clone()), output)
         # Only a flat nn.Sequential has keys of the form that a network has.
         is_flat = type(module).forward is torch.nn.Sequential.forward and not any(
             isinstance(each, torch.nn.Sequential) for each in module.children()
         )
         reader = GraphReader(torch_copies.recorded(twin, x), index, dtype, is_flat)
         network = convert(reader, reader.input_shape(), dtype, Budget(), **options)
-        _compare(network, x.numpy(), expected.double().numpy())
-        for note in torch_copies.training_notes(twin, x):
+        many = not reader.takes_any_row_count()
+        _compare(network, *torch_copies.answers(twin, x, output, many))
+        for note in torch_training.notes_on(twin, x):
             warnings.warn(note, stacklevel=2)
     return network
 
@@ -66,11 +69,10 @@ def _compare(network: Sequential, x: Any, expected: Any) -> None:
     """The last guard against whatever the graph does not show."""
     with np.errstate(all="ignore"):
         found = network.eager(x.reshape(-1, network.n_in)).ravel()
-    expected = expected.ravel()
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     allowed = _ALLOWED_DIFFERENCE * size + 1e-6
     if found.size != expected.size or not np.allclose(found, expected, 0, allowed, equal_nan=True):
         raise ConversionError(
             "the converted network does not give the module's answers on random rows: "
-            "the module may be random, keep a state, or compute with the number of rows"
+            "the module may be random, keep a state, or depend on the number of rows"
         )

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from mlpcore.importing import shapes
 from mlpcore.importing.builder import Builder
 from mlpcore.importing.shapes import Tensor, shape_of
-from mlpcore.importing.steps import Weight
+from mlpcore.importing.steps import ConversionError, Weight
 
 _SAME = "relu", "sigmoid", "tanh", "silu", "mish", "selu", "leaky_relu", "log_sigmoid", "erf"
 _MATH = "exp", "expm1", "log", "log1p", "sqrt", "reciprocal", "abs", "sin", "cos", "pow"
@@ -19,13 +19,14 @@ _ELEMENTWISE = {
     **{name: name for name in (*_SAME, *_MATH, "maximum", "minimum", "where")},
     "neg": "negative",
     "mul": "multiply",
-    "prelu": "leaky_relu",
     "gt": "greater",
     "ge": "greater_equal",
     "lt": "less",
     "le": "less_equal",
+    "eq": "equal",
+    "ne": "not_equal",
 }
-COMPARISONS = "gt", "ge", "lt", "le"
+COMPARISONS = "gt", "ge", "lt", "le", "eq", "ne"
 _ALIASES = {
     "clip": "clamp",
     "clamp_min": "clamp",
@@ -42,6 +43,11 @@ _ALIASES = {
     "split_with_sizes": "split",
     **dict.fromkeys(("to", "type_as", "contiguous", "clone"), "alias"),
 }
+
+
+def _refuse_dropping(p: float, train: bool) -> None:
+    if train and p:
+        raise ValueError("it drops values in eval mode too: pass it training=self.training")
 
 
 @dataclass
@@ -113,11 +119,21 @@ class Operators:
         )
 
     def dropout(self, x: Tensor, p: float, train: bool) -> Any:
-        if train and p:
-            raise ValueError("it drops values in eval mode too: pass it training=self.training")
+        _refuse_dropping(p, train)
         return self.build.dropout(x, p)
 
+    def alpha_dropout(self, x: Tensor, p: float, train: bool) -> Any:
+        _refuse_dropping(p, train)
+        self.build.notes.append(f"{self.build.place} is left out of further training")
+        return x
+
     # Activations and arithmetic
+
+    def prelu(self, x: Tensor, slopes: Weight) -> Any:
+        """Its slopes lie along axis 1, which need not be the last."""
+        shape = (-1, *[1] * (len(x.shape) - 2))
+        slopes = replace(slopes, array=shapes.array_of(slopes).reshape(shape))
+        return self.build.elementwise("leaky_relu", x, slopes)
 
     def elu(self, x: Tensor, alpha: float = 1.0) -> Any:
         return self.build.elementwise("elu", x, alpha)
@@ -189,6 +205,25 @@ class Operators:
     ) -> Any:
         return self.build.along(operation, x, axes or range(len(x.shape)), keep)
 
+    def amin(self, x: Tensor, axes: Any = None, keep: bool = False) -> Any:
+        negative = functools.partial(self.build.elementwise, "negative")
+        return negative(self._reduce("max", negative(x), axes, keep))
+
+    def max(self, x: Any, other: Any = 0, keep: bool = False) -> Any:
+        """`other` is a second tensor, or an axis. With neither it crosses rows, as axis 0 does."""
+        if isinstance(other, Tensor | Weight):
+            return self.build.elementwise("maximum", x, other)
+        return self._with_indices(self._reduce("max", x, [other], keep))
+
+    def min(self, x: Any, other: Any = 0, keep: bool = False) -> Any:
+        if isinstance(other, Tensor | Weight):
+            return self.build.elementwise("minimum", x, other)
+        return self._with_indices(self.amin(x, [other], keep))
+
+    def _with_indices(self, values: Tensor) -> Any:
+        """The reader raises this error only if the output needs the indices."""
+        return values, ConversionError(f"cannot convert the indices from {self.build.place}")
+
     def var(
         self,
         x: Tensor,
@@ -249,6 +284,18 @@ class Operators:
 
     def expand_as(self, x: Any, like: Any) -> Any:
         return self.build.expand(x, shape_of(like), x if isinstance(x, Tensor) else like)
+
+    def full_like(self, x: Tensor, value: float, **how: Any) -> Any:
+        return self.build.expand(value, x.shape, like=x)
+
+    def zeros_like(self, x: Tensor, **how: Any) -> Any:
+        return self.full_like(x, 0.0)
+
+    def ones_like(self, x: Tensor, **how: Any) -> Any:
+        return self.full_like(x, 1.0)
+
+    def stack(self, parts: Sequence[Any], axis: int = 0) -> Any:
+        return self.cat([self.unsqueeze(part, axis) for part in parts], axis)
 
     def cat(self, parts: Sequence[Any], axis: int = 0) -> Any:
         return self.build.concat(parts, axis)

@@ -1,4 +1,5 @@
 import copy
+import threading
 import warnings
 from collections import OrderedDict
 
@@ -142,6 +143,11 @@ FORWARDS = {
     "unit length": (lambda m, x: F.normalize(m.a(x)), None),
     "split": (lambda m, x: torch.sub(*m.a(x).split([3, 3], -1), alpha=2).clamp(max=1), None),
     "hard sigmoid": (lambda m, x: F.hardsigmoid(m.a(x)), ["Linear", "multiply, add, clip"]),
+    "twin critics": (lambda m, x: torch.min(m.a(x), m.b(x)), ["linear, linear, minimum"]),
+    "range": (lambda m, x: (h := m.a(x)).max(1)[0] - h.min(dim=-1).values, None),
+    "stacked": (lambda m, x: torch.stack([(h := m.a(x))[:, 1], h[:, 0].exp()], dim=-1), None),
+    "zeros": (lambda m, x: torch.where((h := m.a(x)) > 1, h, torch.zeros_like(h)), None),
+    "ones": (lambda m, x: torch.ones_like(x) - m.a(x * (x != float(X[0, 0]))), None),
     "where": (lambda m, x: torch.where((h := m.a(x)) > 0, h, 0.1 - h.abs().sqrt()), None),
 }
 
@@ -193,6 +199,20 @@ def test_images_sequences_and_names():
     np.testing.assert_allclose(checked(module, x, input_shape=(7, 6))(x), answer(module, x), 1e-5)
 
 
+def test_the_slopes_of_prelu_lie_along_the_channels():
+    module = nn.PReLU(3)
+    module.weight.data += torch.tensor([0, 1e-3, 2e-3])  # too close for the last guard to tell
+    checked(module, rows(5, 3, 3), input_shape=(3, 3))
+
+
+def test_a_module_may_refuse_one_row_or_split_many():
+    def forward(m, x):
+        assert len(x) > 1
+        return m.a(x) if len(x) < 1000 else torch.cat([m.a(part) for part in x.split(1000)])
+
+    checked(Custom(forward))
+
+
 def test_the_source_is_left_as_it_was():
     def forward(m, x):
         m.last = m.norm(m.a(x))
@@ -208,6 +228,32 @@ def test_the_source_is_left_as_it_was():
         module.training and module.last is last and torch.equal(randomness, torch.get_rng_state())
     )
     torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_closure_cannot_reach_the_source():
+    """Its weights would come as constants that never learn, and its statistics would move."""
+    module = Custom(lambda _, x: module.norm(x)).train()
+    state = copy.deepcopy(module.state_dict())
+    with pytest.raises(ConversionError, match=r"use of 'norm\..*' by a lambda"):
+        from_torch(module)
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+
+
+def test_a_train_method_that_returns_nothing():
+    class Forgetful(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+
+    assert names(from_torch(Forgetful(nn.Linear(6, 2), nn.Dropout()))) == ["Linear", "Dropout"]
+
+
+def test_wrappers_are_seen_through_and_nothing_is_compiled():
+    def backend(graph, inputs):
+        raise AssertionError("compiling takes long, and needs a C compiler")
+
+    module = Custom(lambda m, x: m.a(x).relu())
+    for wrapped in nn.DataParallel(module), torch.compile(module, backend=backend):
+        assert_matches(from_torch(wrapped), X, answer(module, X))
 
 
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
@@ -266,6 +312,7 @@ def old_weight_norm():
         (partly_frozen, "0.weight, 0.bias do not require gradients"),
         (old_weight_norm, "computes a weight from weight_g, weight_v"),
         (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 2)), "computes a weight"),
+        (lambda: nn.Sequential(nn.Linear(6, 2), nn.AlphaDropout()), "left out of further training"),
         (lambda: nn.BatchNorm1d(6, momentum=0.01), "momentum"),
         (lambda: Custom(lambda m, x: x + torch.randn_like(x) if m.training else x), "randn_like"),
     ],
@@ -293,6 +340,11 @@ def with_state(m, x):
     return x * m.mean
 
 
+def in_autocast(m, x):
+    with torch.autocast("cpu", enabled=False):
+        return m.a(x)
+
+
 def hooked(register):
     module = nn.Sequential(nn.Linear(6, 2))
     getattr(module[0], register)(lambda *_: None)
@@ -308,7 +360,15 @@ REFUSED = {
     r"slice in .* axes \[0\]": Custom(lambda m, x: x[:2]),
     r"mul in .* not by rows": Custom(lambda m, x: x.sum(1) * x.sum(1, keepdim=True)),
     r"div in .* number of rows": Custom(lambda m, x: x / x.shape[0]),
-    r"compute with the number of rows": Custom(lambda m, x: x / len(x)),
+    r"depend on the number of rows": Custom(lambda m, x: x / len(x)),
+    r"or depend on the number": Custom(lambda m, x: x if x.shape[0] == 1 else m.norm(x)),
+    r"keep a state, or depend": Custom(lambda m, x: 2 * x if x.shape[0] > 1000 else x),
+    r"on random rows": Custom(lambda m, x: 2 * x if len(x) > 1000 else x),
+    r"the indices from max in": Custom(lambda m, x: x * x.max(1, keepdim=True)[1]),
+    r"max in .* axes \[0\]": Custom(lambda m, x: x / x.max()),
+    r"wrap_with_autocast in forward": Custom(in_autocast),
+    r"copy.deepcopy refuses: .*lock": Custom(threading.Lock()),
+    r"the Embedding '0'": nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 2)),
     r"to in .* not torch.int64": Custom(lambda m, x: x.long().float()),
     r"add in .* not torch.bool": Custom(lambda m, x: ((x > 0) + (x > -1)).float()),
     r"`.*x.sum\(\) > 0.*` .*cannot record": Custom(lambda m, x: x if x.sum() > 0 else -x),
