@@ -90,8 +90,8 @@ def check(seed):
     start, rng = net.state_dict(), np.random.default_rng([seed, 3])
     arguments["x"] = arguments["x"].astype(net.dtype)
 
-    def interpreted(noise):
-        twin = make(device="cpu", compile=False, dtype="float64")
+    def interpreted(noise, dtype="float64"):
+        twin = make(device="cpu", compile=False, dtype=dtype)
         floats = {key: w for key, w in start.items() if w.dtype.kind == "f"}
         moved = {key: w * rng.normal(1, noise, w.shape) for key, w in floats.items()}
         twin.load_state_dict(start | moved)
@@ -104,9 +104,9 @@ def check(seed):
     wrong = {name: e for name, e in wrong.items() if not e <= TOLERANCES[net.dtype.name]}
     if not wrong:
         return
-    # Near a kink, or through a narrow norm, the reference itself moves with the weights' last bits.
-    for _ in range(8):
-        moved = errors(interpreted(4 * np.finfo(net.dtype).eps), expected)
+    # Near a kink, or through a narrow norm, the reference itself moves with rounding.
+    for noise, dtype in [(0, net.dtype), *[(4 * np.finfo(net.dtype).eps, "float64")] * 8]:
+        moved = errors(interpreted(noise, dtype), expected)
         wrong = {name: e for name, e in wrong.items() if not e <= 4 * moved[name]}
         if not wrong:
             sys.exit(_SENSITIVE)
