@@ -89,16 +89,18 @@ def gpu_steps(out):
 
     tests = ["-m", "pytest", "-m", "gpu", "-v", "--continue-on-collection-errors"]
     if find_spec("xdist") or any(WHEELS.glob("pytest_xdist-*.whl")):
-        tests += ["--numprocesses", str(min(8, os.cpu_count() or 1))]  # Most of it is compiling.
+        # Most of it is compiling.
+        tests += ["--numprocesses", str(min(12, os.cpu_count() or 1)), "--dist", "worksteal"]
+    peers = ["--peers", "jax", "torch"]
     reduced = ["--precision", "bf16", "--workloads", "wide", "--mode", "inference"]
-    compiled = ["--peers", "jax", "torch", "torch.compile", "--workloads", "field", "wide"]
+    ensembles = [*MLPCORE, "bench", "--device", "cuda", "--ensembles"]
     return [
-        ("devices", 50, "devices.log", [*MLPCORE, "devices", "--require", "cuda", "--check"]),
+        ("devices", 50, "tests.log", [*MLPCORE, "devices", "--require", "cuda", "--check"]),
         ("tests", 110, "tests.log", tests),
-        ("inference", 95, "bench.log", bench("inference", "--mode", "inference")),
-        ("training", 135, "bench.log", bench("training", "--mode", "training")),
-        ("bf16", 30, "bench.log", bench("bf16", *reduced)),
-        ("torch.compile", GPU_SECONDS, "bench.log", bench("compiled", *compiled)),
+        ("inference", 120, "bench.log", bench("inference", "--mode", "inference")),
+        ("training", 200, "bench.log", bench("training", "--mode", "training", *peers)),
+        ("ensembles", 80, "bench.log", ensembles),
+        ("bf16", GPU_SECONDS, "bench.log", bench("bf16", *reduced, *peers)),
     ]
 
 

@@ -3,8 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +51,7 @@ class Place:
 
     def current(self) -> AbstractContextManager[Any]:
         """CuPy computes on the thread's current card, wherever the operands are."""
-        return _on_card(self.device.id) if self.is_card else nullcontext()
+        return _OnCard(self.device.id) if self.is_card else nullcontext()
 
     def put(self, x: Array) -> Array:
         """`x` as an array of this place, without a copy if it is here already."""
@@ -67,24 +66,54 @@ class Place:
                 return self.xp.asarray(host, device=self.device, blocking=True)
             return self.xp.asarray(host, device=self.device)
 
+    def fill(self, array: Array, values: Array) -> None:
+        """Write the first items of a contiguous array of this place, from the host or from here."""
+        if self.xp is np:
+            array.reshape(-1)[: values.size] = values.reshape(-1)
+            return
+        if not self.is_card:
+            items = self.xp.astype(self.put(values.reshape(-1, *array.shape[1:])), array.dtype)
+            array[: items.shape[0], ...] = items
+            return
+        with self.current():
+            if isinstance(values, np.ndarray):
+                first = array if values.size == array.size else array.reshape(-1)[: values.size]
+                first.set(np.ascontiguousarray(values, array.dtype).reshape(first.shape))
+                return
+            is_plain = array.flags.c_contiguous and values.flags.c_contiguous
+            if not is_plain or values.dtype != array.dtype or values.size > array.size:
+                raise ValueError(f"{values.dtype}{values.shape} cannot fill {array.shape}")
+            array.data.copy_from_device_async(values.data, values.nbytes)
+
+    def zeros(self, shape: tuple[int, ...], dtype: str) -> Array:
+        with self.current():
+            return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
 
 CPU = Place("cpu", np)
 
 
-@contextmanager
-def _on_card(index: int) -> Iterator[None]:
-    import cupy
+class _OnCard:
+    """Unlike CuPy's `Device`, it also gives a new thread the context that launches need."""
 
-    _forbid_forked_cuda()
-    # A new Device each time: it remembers the previous card, so threads cannot share one.
-    with cupy.cuda.Device(index):
-        try:
-            yield
-        except cupy.cuda.memory.OutOfMemoryError as error:
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self._cuda, self._index = cupy.cuda, index
+
+    def __enter__(self) -> None:
+        _forbid_forked_cuda()
+        self._previous = self._cuda.runtime.getDevice()
+        self._cuda.runtime.setDevice(self._index)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._previous != self._index:
+            self._cuda.runtime.setDevice(self._previous)
+        if isinstance(error, self._cuda.memory.OutOfMemoryError):
             raise MemoryError(
-                f"cuda:{index} is out of memory. Lower batch_size or the rows of a call, pass the "
-                "data as NumPy arrays, which go through in pieces, free other arrays on the card, "
-                f'or use device="cpu". The network is still usable. (CuPy: {error})'
+                f"cuda:{self._index} is out of memory. Lower batch_size or the rows of a call, "
+                "pass the data as NumPy arrays, which go through in pieces, free other arrays on "
+                f'the card, or use device="cpu". The network is still usable. (CuPy: {error})'
             ) from None
 
 
@@ -185,7 +214,7 @@ def card_of(x: Array) -> str | None:
 def beside(x: Any) -> AbstractContextManager[Any]:
     """With the card that holds `x` current, if there is one."""
     name = card_of(x)
-    return _on_card(int(name.partition(":")[2])) if name else nullcontext()
+    return _OnCard(int(name.partition(":")[2])) if name else nullcontext()
 
 
 def is_foreign(x: object) -> bool:

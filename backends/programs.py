@@ -1,9 +1,9 @@
 """One way to run a graph, whichever device it is on and whether or not it is compiled."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 from mlpcore.backends.cpu import memory
 from mlpcore.backends.cpu import program as cpu
@@ -17,6 +17,10 @@ class Everywhere:
     """Compile for cards too, with products of this precision."""
 
     precision: str = "full"
+    members: int = 1
+    """About how many frames will run together."""
+    is_asked_for: bool = True
+    """If not, only cards of a tested design get kernels, and the others give no warning."""
 
 
 Compiled = bool | Everywhere
@@ -40,9 +44,7 @@ def allocate(place: Place, matrices: Sequence[tuple[int, int, str]]) -> list[Arr
     """Zeroed matrices, of these rows, widths and dtypes, for programs to keep their state in."""
     if place is CPU:
         return list(memory.allocate(matrices))
-    xp = place.xp
-    with place.current():
-        return [xp.zeros(m[:2], dtype=getattr(xp, m[2]), device=place.device) for m in matrices]
+    return [place.zeros((rows, width), dtype) for rows, width, dtype in matrices]
 
 
 def build(
@@ -55,25 +57,42 @@ def build(
     """The inputs named in `state` come from `allocate`. Outputs in `in_place` overwrite inputs."""
     if compiled and place is CPU:
         return cpu.Program(graph, state, in_place)
-    if isinstance(compiled, Everywhere) and _has_kernels(place):
+    if isinstance(compiled, Everywhere) and _has_kernels(place, compiled):
         from mlpcore.backends.cuda import program as cuda
 
-        return cuda.Program(graph, place, compiled.precision, in_place)
+        return cuda.Program(graph, place, compiled.precision, in_place, compiled.members)
     return Interpreted(graph, place, in_place)
+
+
+def team_key(frame: Frame) -> Hashable:
+    """Equal for frames that can take their steps in the same launches."""
+    return getattr(frame, "team_key", id(frame))
+
+
+def team(frames: Sequence[Frame]) -> Callable[[int], None]:
+    """What runs all of these frames, which have one `team_key`."""
+    if len(frames) == 1:
+        return frames[0].run
+    from mlpcore.backends.cuda import program as cuda
+
+    return cuda.Team(cast("Sequence[cuda.Frame]", frames)).run
 
 
 def row_function(
     graph: Graph, place: Place, compiled: Compiled, state: Mapping[str, Array], axis: Rows
-) -> Callable[[Array], Array]:
-    """The graph's output "y" as a function of its input "x", which has its rows along `axis`."""
-    if isinstance(compiled, Everywhere) and _has_kernels(place):
+) -> Callable[[Array, int], Array]:
+    """The graph's output "y" as a function of its input "x", which has its rows along `axis`.
+
+    It also takes a number, which must change when the contents of `state` do.
+    """
+    if isinstance(compiled, Everywhere) and _has_kernels(place, compiled):
         from mlpcore.backends.cuda import calls
         from mlpcore.backends.cuda import program as cuda
 
-        return calls.RowFunction(cuda.Program(graph, place, compiled.precision), state, "x", axis)
+        return calls.RowFunction(cuda.Program(graph, place, compiled.precision), state, axis)
     program = Interpreted(graph, place)
 
-    def run(x: Array) -> Array:
+    def run(x: Array, version: int) -> Array:
         frame = program.bind({**state, "x": x}, {axis: x.shape[0]})
         frame.run()
         return frame.arrays["y"]
@@ -81,12 +100,15 @@ def row_function(
     return run
 
 
-def _has_kernels(place: Place) -> bool:
+def _has_kernels(place: Place, compiled: Everywhere) -> bool:
     if not place.is_card:
         return False
     from mlpcore.backends.cuda import driver
 
-    if obstacle := driver.obstacle(place):
+    obstacle = driver.obstacle(place)
+    if not compiled.is_asked_for:
+        return not obstacle and driver.card_at(place.device.id).is_tested
+    if obstacle:
         warnings.warn(f"{place.name} runs without generated kernels: {obstacle}", stacklevel=1)
     return not obstacle
 

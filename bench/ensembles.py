@@ -9,17 +9,20 @@ from rich.console import Console
 
 from mlpcore.bench import options, tables
 from mlpcore.bench.contenders import Contender
-from mlpcore.bench.hardware import child_environment
+from mlpcore.bench.hardware import Hardware, child_environment
 from mlpcore.bench.options import Settings
 from mlpcore.bench.race import Race
 from mlpcore.bench.results import Results
 
-MEMBERS = 32
 _WORKLOADS = ("default", "field")
 _ENGINE = Contender("mlpcore", "engine_ensemble", ("mlpcore",))
 _JAX = Contender("jax", "jax_ensemble", ("jax",))
 # Long enough for several epochs of every member.
 _SAMPLE_SECONDS = 1.0
+
+
+def members(hardware: Hardware) -> int:
+    return 64 if hardware.is_gpu else 32
 
 
 def settings(arguments: Namespace) -> Settings:
@@ -48,7 +51,7 @@ def run(settings: Settings, console: Console, progress: Console) -> Results:
 
 
 def show(results: Results, console: Console) -> None:
-    title = f"Time for a step of all {MEMBERS} members"
+    title = f"Time for a step of all {members(results.hardware)} members"
     table = tables.new_table(title, "workload", "rows", "mlpcore", "jax", "ratio")
     for row in results.measurements:
         ours, theirs = row.medians.get("mlpcore"), row.medians.get("jax")

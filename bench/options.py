@@ -50,7 +50,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--full", action="store_true", help="all modes, torch.compile, more and longer rounds")
     add("--json", type=Path, metavar="FILE", help="write every result here as it comes")
     add("--plot", type=Path, metavar="FILE", help="draw a chart (.png, .svg or .pdf)")
-    add("--ensembles", action="store_true", help="instead, train 32 members beside JAX's vmap")
+    add("--ensembles", action="store_true", help="instead, train many members beside JAX's vmap")
     add("--avx2", action="store_true", help="on AVX-512, hold all that have a switch to AVX2")
     add = parser.add_argument_group("random workloads, instead of the standard ones").add_argument
     add("--sweep", action="store_true", help="time them, and list the worst ratios first")

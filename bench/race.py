@@ -44,12 +44,10 @@ class Race:
         self._restart_crashed()
         row = Measurement(case)
         samples: dict[str, list[float]] = {}
-        for name, worker in self.workers.items():
-            if case.mode not in self.contenders[name].modes:
-                continue
+        for name in self._drawn(row):
             show(f"checking {name}")
             try:
-                first_call = worker.ask("prepare", asdict(case), sample_seconds)
+                first_call = self.workers[name].ask("prepare", sample_seconds)
             except WorkerError as error:
                 row.errors[name] = str(error)
                 continue
@@ -73,6 +71,18 @@ class Race:
             else:
                 row.samples[name] = seconds
         return row
+
+    def _drawn(self, row: Measurement) -> list[str]:
+        """Those that take part in the case, once all have its data."""
+        names = [name for name in self.workers if row.case.mode in self.contenders[name].modes]
+        for name in names:
+            self.workers[name].send("draw", asdict(row.case))
+        for name in names:
+            try:
+                self.workers[name].receive()
+            except WorkerError as error:
+                row.errors[name] = str(error)
+        return [name for name in names if name not in row.errors]
 
     def close(self) -> None:
         while self.workers:

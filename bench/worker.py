@@ -35,14 +35,20 @@ class Worker:
         self.stopwatch = timing.on_card(self.hardware.card) if on_gpu else timing.on_host
         return str(import_module(self.contender.packages[0]).__version__)
 
-    def prepare(self, case: dict[str, Any], sample_seconds: float) -> float | None:
-        """Build, check and calibrate. Return the time to the first answer; None if unsupported."""
+    def draw(self, case: dict[str, Any]) -> None:
+        """Make a case's data, which all workers can do at once."""
         workload = Workload(**case.pop("workload"))
         if case["mode"] == OBJECTIVES and not self.contender.is_limit:
-            return self._prepare_objective(ObjectiveCase(workload, **case), sample_seconds)
-        problem = Problem(Case(workload, **case))
+            self.problem: Problem | ObjectiveCase = ObjectiveCase(workload, **case)
+            return
+        self.problem = Problem(Case(workload, **case))
         if not self.contender.is_limit:
-            problem.draw()
+            self.problem.draw()
+
+    def prepare(self, sample_seconds: float) -> float | None:
+        """Build, check and calibrate. Return the time to the first answer; None if unsupported."""
+        if isinstance(problem := self.problem, ObjectiveCase):
+            return self._prepare_objective(problem, sample_seconds)
         self.job = Job(lambda count: None)  # Frees the last case's memory.
         start = time.perf_counter()
         try:

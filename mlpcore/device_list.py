@@ -44,7 +44,7 @@ def _card(index: int) -> Device:
     major, minor = divmod(cupy.cuda.runtime.driverGetVersion() // 10, 100)
     description = (
         f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.0f} GiB, "
-        f"sm_{driver.card_at(place).capability}, driver for CUDA {major}.{minor}"
+        f"sm_{driver.card_at(place.device.id).capability}, driver for CUDA {major}.{minor}"
     )
     if obstacle := driver.obstacle(place):
         description += f"; no generated kernels: {obstacle}"

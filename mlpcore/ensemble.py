@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,12 +26,16 @@ from mlpcore.network import Sequential
 from mlpcore.randomness import generator
 from mlpcore.side_by_side import SideBySide
 from mlpcore.training import recording
+from mlpcore.training.company import Company
 from mlpcore.training.history import History
 from mlpcore.training.progress import ProgressBar
+from mlpcore.training.ranks import ALONE
+from mlpcore.training.runs import Running, alone, together
 from mlpcore.training.trainer import DivergenceError
 
 # Options of `fit` that may be a list with an item for each member.
 _PER_MEMBER = ("batches", "optimizer", "rows", "validation", "callback", "stop")
+_Outcome = History | DivergenceError
 
 
 class Ensemble(Sequence[Sequential]):
@@ -121,34 +126,28 @@ class Ensemble(Sequence[Sequential]):
             x, y = real_array(x, "x"), real_array(y, "y")  # once, not in each member
         threads = thread_count() if threads is None else whole_number("threads", threads)
         own_options = [self._options_of(position, options, x) for position in range(len(self))]
-        ended = threading.Event()
+        is_on_card = self.device != "cpu" or dispatch.card_of(x) is not None
+        company, ended = Company(len(self) if is_on_card else 1), threading.Event()
+        members = [
+            _training(member, position, company, ended, {"x": x, "y": y} | own)
+            for position, (member, own) in enumerate(zip(self, own_options, strict=True))
+        ]
+        finished, bar = History(), ProgressBar(progress, len(self), unit="member")
 
-        def train(position: int) -> History:
-            own = own_options[position]
-            source, stop = own.pop("batches", x), own.pop("stop", None)
-            own["stop"] = lambda: ended.is_set() or (stop is not None and stop())
-            try:
-                return self._members[position].fit(source, y, **own, progress=False)
-            except Exception as error:
-                error.add_note(f"This was member {position} of the ensemble.")
-                raise
+        def count(outcome: _Outcome) -> None:
+            losses = outcome.loss if isinstance(outcome, History) else []
+            finished.loss.append(losses[-1] if losses else math.nan)
+            bar.update(finished)
 
-        bar = ProgressBar(progress, len(self), unit="member")
-        if self.device != "cpu" or dispatch.card_of(x):
-            # A card's stream belongs to a thread, and the data may be waiting on the caller's.
-            with closing(bar):
-                return _in_turn(train, len(self), bar)
-        workers = min(threads, len(self))
-        # A member to a core: its weights stay in that core's cache, and no step waits for another.
-        with threads_limited(threads if workers == 1 else 1), ThreadPoolExecutor(workers) as pool:
-            try:
-                runs = [pool.submit(train, position) for position in range(len(self))]
-                _await(runs, bar)
-            finally:
-                ended.set()
-                pool.shutdown(cancel_futures=True)
-                bar.close()
-        return [run.result() for run in runs]
+        with closing(bar):
+            if is_on_card:
+                outcomes = together(members, count)
+            else:
+                outcomes = _one_to_a_core(members, count, threads, ended)
+        for outcome in outcomes:
+            if isinstance(outcome, DivergenceError):
+                raise outcome
+        return cast(list[History], outcomes)
 
     def _options_of(self, position: int, options: dict[str, Any], x: Any) -> dict[str, Any]:
         own = dict(options)
@@ -185,32 +184,44 @@ class Ensemble(Sequence[Sequential]):
         return whole
 
 
-def _in_turn(train: Callable[[int], History], count: int, bar: ProgressBar) -> list[History]:
-    histories, finished, diverged = [], History(), []
-    for position in range(count):
+def _training(
+    member: Sequential, position: int, company: Company, ended: threading.Event, own: dict[str, Any]
+) -> Running[_Outcome]:
+    """Divergence is an outcome, not an error: one wild learning rate spoils no other member."""
+    own["x"], stop = own.pop("batches", own["x"]), own.get("stop")
+    own["stop"] = lambda: ended.is_set() or (stop is not None and stop())
+    try:
+        call = inspect.signature(member.fit).bind(**own, progress=False)
+        call.apply_defaults()
+        del call.arguments["comm"]
+        return (yield from member._fitting(ALONE, company, **call.arguments))
+    except Exception as error:
+        error.add_note(f"This was member {position} of the ensemble.")
+        if isinstance(error, DivergenceError):
+            return error
+        raise
+
+
+def _one_to_a_core(
+    members: Sequence[Running[_Outcome]],
+    count: Callable[[_Outcome], None],
+    threads: int,
+    ended: threading.Event,
+) -> list[_Outcome]:
+    """A member's weights then stay in that core's cache, and no step waits for another."""
+    workers = min(threads, len(members))
+    with threads_limited(threads if workers == 1 else 1), ThreadPoolExecutor(workers) as pool:
         try:
-            histories.append(history := train(position))
-            finished.loss += history.loss[-1:] or [math.nan]
-        except DivergenceError as error:
-            diverged.append(error)
-            finished.loss.append(math.nan)
-        bar.update(finished)
-    if diverged:
-        raise diverged[0]
-    return histories
-
-
-def _await(runs: list[Future[History]], bar: ProgressBar) -> None:
-    """Any error ends the wait, except divergence: one wild learning rate spoils no other member."""
-    finished, pending = History(), set(runs)
-    while pending:
-        # Not every system wakes a waiting thread for Ctrl-C.
-        done, pending = wait(pending, timeout=0.1)
-        for run in done:
-            diverged = isinstance(run.exception(), DivergenceError)
-            losses = [] if diverged else run.result().loss
-            finished.loss.append(losses[-1] if losses else math.nan)
-        bar.update(finished)
+            pending = set(futures := [pool.submit(alone, member) for member in members])
+            while pending:
+                # Not every system wakes a waiting thread for Ctrl-C.
+                done, pending = wait(pending, timeout=0.1)
+                for future in done:
+                    count(future.result())
+        finally:
+            ended.set()
+            pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]
 
 
 def _are_positions(rows: list[Any]) -> bool:

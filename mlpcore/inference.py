@@ -135,7 +135,7 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
                 if weights is store.home:
                     store.refresh = _refresher(compiled, store)
         else:
-            run = _row_function(architecture, weights, placement.compiled)
+            run = _row_function(architecture, store, place, placement.compiled)
             if where is not CPU and not embeds:
                 store.shortcut = _card_shortcut(architecture, place, run, type(x))
 
@@ -156,13 +156,16 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
 
 
 def _row_function(
-    architecture: Architecture, weights: Residence, compiled: programs.Compiled
+    architecture: Architecture, store: Store, place: Place, compiled: programs.Compiled
 ) -> Callable[[Array], Array]:
-    def make() -> Callable[[Array], Array]:
-        graph = architecture.forward
-        return programs.row_function(graph, weights.place, compiled, weights.arrays, ROWS)
+    """For the weights as they are now."""
+    weights, version = store.at(place), store.version
 
-    return weights.bound(("rows", compiled), make, architecture)
+    def make() -> Callable[[Array, int], Array]:
+        return programs.row_function(architecture.forward, place, compiled, weights.arrays, ROWS)
+
+    run = weights.bound(("rows", compiled), make, architecture)
+    return lambda x: run(x, version)
 
 
 def _in_own_library(architecture: Architecture, x: Array) -> tuple[Place, Array]:
@@ -179,7 +182,7 @@ def _in_own_library(architecture: Architecture, x: Array) -> tuple[Place, Array]
 def eager(architecture: Architecture, store: Store, x: Array) -> Array:
     place, x = _in_own_library(architecture, x)
     with store.lock:
-        run = _row_function(architecture, store.at(place), compiled=False)
+        run = _row_function(architecture, store, place, compiled=False)
     return run(x)
 
 

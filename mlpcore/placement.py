@@ -31,10 +31,10 @@ class Placement:
 
     @property
     def compiled(self) -> programs.Compiled:
-        """What `programs.build` takes. Kernels for cards are generated only when asked for."""
-        if self.compile == "auto":
-            return True
-        return programs.Everywhere(self.precision) if self.compile else False
+        """What `programs.build` takes."""
+        if not self.compile:
+            return False
+        return programs.Everywhere(self.precision, is_asked_for=self.compile != "auto")
 
     @property
     def home(self) -> Place:

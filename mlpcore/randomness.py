@@ -1,5 +1,6 @@
 """Every random choice follows from one seed, and from what the choice is for."""
 
+import hashlib
 import os
 from typing import Literal
 
@@ -9,8 +10,8 @@ from mlpcore.backends.dispatch import Array
 from mlpcore.formulas.connections import scramble
 from mlpcore.names import whole_number
 
-Purpose = Literal["weights", "order", "validation", "probe", "bootstrap"]
-_STREAMS = {"weights": 0, "order": 1, "validation": 2, "probe": 3, "bootstrap": 4}
+Purpose = Literal["weights", "validation", "probe", "bootstrap"]
+_STREAMS = {"weights": 0, "validation": 2, "probe": 3, "bootstrap": 4}
 
 
 def settle_seed(seed: int | None) -> int:
@@ -27,6 +28,12 @@ def generator(seed: int, purpose: Purpose, *position: int) -> "np.random.Generat
 def step_key(seed: int, step: Array | int) -> Array:
     """A uint32 for each step of training, which `subkey` makes random."""
     return (step * 0x9E3779B1 + (seed * 0x9E3779B97F4A7C15 >> 32) % 2**32) % 2**32
+
+
+def order_keys(seed: int, epoch: int, stream: int, passes: int) -> Array:
+    """A uint32 for each pass of an epoch. Each rank and each axis of rows is another `stream`."""
+    digest = hashlib.shake_128(f"order {seed} {epoch} {stream}".encode()).digest(4 * passes)
+    return np.frombuffer(digest, "<u4")
 
 
 def subkey(key: Array, index: int) -> Array:

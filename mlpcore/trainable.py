@@ -17,6 +17,7 @@ from mlpcore.formulas.losses import Loss
 from mlpcore.inputs import converted, host_array
 from mlpcore.optimizers import LBFGS, Optimizer, checked_optimizer
 from mlpcore.training import recording
+from mlpcore.training.company import Company
 from mlpcore.training.evaluation import gradients_by_key
 from mlpcore.training.fitting import Fit
 from mlpcore.training.history import History
@@ -26,6 +27,7 @@ from mlpcore.training.options import Options
 from mlpcore.training.problem import Problem
 from mlpcore.training.ranks import ALONE, Ranks, ranks_of
 from mlpcore.training.recording import Objective
+from mlpcore.training.runs import Running, alone
 from mlpcore.training.snapshot import Snapshot
 from mlpcore.training.stepping import Stepper
 
@@ -132,12 +134,13 @@ class Trainable:
         train: Prefixes,
         class_weight: Any = None,
         ranks: Ranks = ALONE,
+        company: Company | None = None,
     ) -> Problem:
         if objective is None:
             objective = self._objective("mse" if loss is None else loss, x)
         elif loss is not None or not callable(objective):
             raise TypeError("objective= takes a function f(xp, model, data), in place of loss=")
-        return Problem(self._model, self, objective, train, class_weight, ranks)
+        return Problem(self._model, self, objective, train, class_weight, ranks, company)
 
     def fit(
         self,
@@ -163,25 +166,33 @@ class Trainable:
         comm: Any = None,
     ) -> History:
         """Train in place, going on from any earlier training. The manual explains each option."""
+        arguments = dict(locals())
+        del arguments["self"], arguments["comm"]
         ranks = ranks_of(comm)
         with ranks.working():
-            options = Options(
-                optimizer=checked_optimizer(optimizer),
-                epochs=epochs,
-                batch_size=batch_size,
-                shuffle=shuffle,
-                validation=validation,
-                patience=patience,
-                callback=callback,
-                checkpoint=checkpoint,
-                progress=progress,
-                rows=rows,
-                stop=stop,
-            )
-            problem = self._problem(x, loss, objective, train, class_weight, ranks)
-            with self._model.lock:
-                fit = Fit(problem, x, y, sample_weight, options)
-                return fit.run(self._contents, self._chosen_seed)
+            return alone(self._fitting(ranks, Company(), **arguments))
+
+    def _fitting(
+        self,
+        ranks: Ranks,
+        company: Company,
+        *,
+        x: Any,
+        y: Any,
+        loss: str | Loss | None,
+        optimizer: Optimizer | LBFGS | None,
+        objective: Objective | None,
+        sample_weight: Any,
+        class_weight: Any,
+        train: Prefixes,
+        **others: Any,
+    ) -> Running[History]:
+        """It takes every argument of `fit`."""
+        options = Options(optimizer=checked_optimizer(optimizer), **others)
+        problem = self._problem(x, loss, objective, train, class_weight, ranks, company)
+        with self._model.lock:
+            fit = Fit(problem, x, y, sample_weight, options)
+            return (yield from fit.run(self._contents, self._chosen_seed))
 
     def step(
         self,
@@ -211,7 +222,7 @@ class Trainable:
             elif objective is not None or not isinstance(loss, str | None):
                 stepper.problem = self._problem(x, loss, objective, train)
             stepper.problem.class_weight = class_weight
-            return stepper.step(stepper.problem.dataset(x, y, sample_weight), chosen)
+            return alone(stepper.step(stepper.problem.dataset(x, y, sample_weight), chosen))
 
     def gradients(
         self,

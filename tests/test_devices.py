@@ -73,7 +73,7 @@ def test_a_network_moves_and_pickles(card):
     assert_same_weights(net, twin)
 
 
-@pytest.mark.parametrize("compile", ["auto", True])
+@pytest.mark.parametrize("compile", [False, True])
 def test_the_second_card_works_while_the_first_is_current(machine, compile):
     if compile is True:
         pytest.importorskip("triton")
@@ -122,9 +122,25 @@ def test_auto_trains_large_steps_on_the_card_and_answers_small_calls_on_the_cpu(
     assert not machine.count("to card")
 
 
-def test_kernels_are_generated_only_when_asked_for(machine):
-    MLP([4, 3], device="cuda")(X)
-    assert not machine.count("kernel")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("capability", "compile", "has_kernels"),
+    [
+        ("90", "auto", True),
+        ("80", "auto", True),
+        ("90", False, False),
+        ("75", "auto", False),
+        ("120", "auto", False),
+        ("120", True, True),
+    ],
+)
+def test_kernels_are_the_default_on_cards_of_a_tested_design(
+    machine, capability, compile, has_kernels
+):
+    pytest.importorskip("triton")
+    machine.capability = capability
+    MLP([4, 3], device="cuda", compile=compile)(X)
+    assert bool(machine.count("kernel")) == has_kernels
 
 
 @pytest.mark.parametrize("lack", ["Triton is not installed", "not sm_75"])
@@ -144,7 +160,7 @@ def test_host_data_larger_than_the_card_goes_through_in_pieces(machine, monkeypa
     monkeypatch.setattr("mlpcore.training.tables._STAGED_BYTES", 4096)
     x, labels = np.tile(X, (200, 1)), np.tile(LABELS, 200)
     machine.memory_bytes = x.nbytes / 2
-    net, twin = (MLP([4, 3], device=d, seed=0) for d in ("cuda", "cpu"))
+    net, twin = (MLP([4, 3], device=d, compile=False, seed=0) for d in ("cuda", "cpu"))
     for each in (net, twin):
         each.fit(x, labels, optimizer=mlpcore.SGD(0.1), **FIT | {"epochs": 1, "batch_size": 100})
     np.testing.assert_allclose(net(x), twin(x), 1e-4, 1e-5)
@@ -155,7 +171,7 @@ def test_pieces_allow_for_values_inside_a_layer(machine, monkeypatch):
     x = np.tile(X, (100, 1))
     machine.memory_bytes = 8 * 4 * inference._CARD_PIECE
     ours, theirs = (
-        mlpcore.Ensemble([MLP([4, 64, 1], device=d, seed=seed) for seed in (0, 1)])
+        mlpcore.Ensemble([MLP([4, 64, 1], device=d, compile=False, seed=seed) for seed in (0, 1)])
         for d in ("cuda", "cpu")
     )
     np.testing.assert_allclose(ours(x), theirs(x), 1e-4, 1e-5)
@@ -195,7 +211,7 @@ def test_a_forked_child_learns_why_weights_left_on_a_card_are_out_of_reach(machi
         net(X)
 
 
-@pytest.mark.parametrize("compile", ["auto", True])
+@pytest.mark.parametrize("compile", [False, True])
 def test_out_of_memory_says_what_to_lower_and_loses_nothing(card, compile, request):
     if compile is True:
         pytest.importorskip("triton")

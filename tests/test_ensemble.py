@@ -7,6 +7,7 @@ import pytest
 
 import mlpcore
 from mlpcore import MLP, SGD, Adam, Ensemble
+from mlpcore.training.data import Dataset
 
 X = np.random.default_rng(0).normal(size=(96, 4)).astype(np.float32)
 Y = X[:, :2] * 2
@@ -62,14 +63,10 @@ def test_a_list_of_positions_is_shared():
 
 def test_bootstrap_draws_with_replacement_from_each_members_seed(monkeypatch):
     drawn = []
-
-    def fit(self, x, y, rows, **options):
-        drawn.append(rows)
-        return mlpcore.History()
-
-    monkeypatch.setattr(MLP, "fit", fit)
+    chosen = Dataset.chosen
+    monkeypatch.setattr(Dataset, "chosen", lambda d, rows: drawn.append(rows) or chosen(d, rows))
     for x in (X, X.reshape(8, 12, 4)):
-        three().fit(x, Y, rows="bootstrap", threads=1)
+        three().fit(x, Y.reshape(*x.shape[:-1], -1), rows="bootstrap", threads=1, epochs=0)
     assert all(len(rows) == 96 and 45 < len(set(rows)) < 75 for rows in drawn)
     assert len({tuple(rows) for rows in drawn}) == 3
 

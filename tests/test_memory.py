@@ -82,7 +82,8 @@ def test_dropping_a_network_frees_its_weights():
 @needs_proc
 def test_calls_and_networks_leak_no_memory(run_python):
     source = """
-from mlpcore.backends.cpu import cache, host, jit
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import host, jit
 from mlpcore.backends.cpu.codegen import generate
 x = np.ones((3, 200), np.float32)
 net, target = mlpcore.MLP([200, 200, 2]), host.target()

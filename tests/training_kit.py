@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import mlpcore
+from mlpcore.training import order
 from mlpcore.training.snapshot import Snapshot
 
 
@@ -84,3 +85,9 @@ class Center(mlpcore.Layer):
     def forward_training(self, xp, weights, h, key):
         mean = xp.mean(h, axis=0)
         return h - mean + weights["shift"], {"mean": 0.5 * (weights["mean"] + mean)}
+
+
+def permutation(length, keys):
+    """A row for each key, if they are a column: the formula for an epoch's order, on NumPy."""
+    sizes = {name: np.uint32(size) for name, size in order.sizes_of(length).items()}
+    return order.shuffled(np, np.arange(length, dtype=np.uint32), keys, sizes)

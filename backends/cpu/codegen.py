@@ -10,11 +10,11 @@ from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
 from mlpcore.backends.cpu.layout import Buffer, Layout
 from mlpcore.backends.cpu.rewrites import (
-    fuse_multiply_add,
     pack_right_operands,
     split_small_gradients,
 )
 from mlpcore.backends.cpu.tile import Operand, Tile
+from mlpcore.backends.graph.fusion import fuse_multiply_add
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
 from mlpcore.backends.graph.schedule import Job, Kernel, Schedule, schedule
 

@@ -7,10 +7,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from mlpcore.backends.cpu.rewrites import fuse_multiply_add
 from mlpcore.backends.graph import expansions
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph.expansions import polynomial
+from mlpcore.backends.graph.fusion import fuse_multiply_add
 from mlpcore.backends.graph.nodes import Node, node
 from mlpcore.backends.graph.recorded import Recorded, placeholder
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpcore.backends.cpu import cache, host, jit, memory
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import host, jit, memory
 from mlpcore.backends.cpu.codegen import Interface, JobEntry, generate
 from mlpcore.backends.cpu.layout import Buffer
 from mlpcore.backends.cpu.runtime import address, runtime

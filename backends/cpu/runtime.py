@@ -10,7 +10,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpcore.backends.cpu import cache, entry, host, jit, threads
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import entry, host, jit, threads
 from mlpcore.backends.cpu.ir import Module
 from mlpcore.backends.locks import ForkSafeLock, fork_waits
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mlpcore.backends.cuda.splits import BFLOAT16, TF32
 from mlpcore.backends.graph.nodes import Node
 from mlpcore.backends.graph.primitives import FLOATS, TRANSCENDENTAL
 
@@ -16,9 +17,10 @@ def filled(value: float, dtype: str, rows: int = 1, columns: int = 1) -> str:
     if dtype not in FLOATS:
         return f"tl.full([{rows}, {columns}], {int(value)}, tl.{dtype})"
     with np.errstate(over="ignore"):
-        bits = np.array(value, dtype).view(dtype.replace("float", "int"))
-    if not bits:
-        return f"tl.full([{rows}, {columns}], 0, tl.{dtype})"
+        rounded = np.array(value, dtype)
+    bits = rounded.view(dtype.replace("float", "int"))
+    if not bits or np.finfo(dtype).tiny <= abs(rounded) < np.inf:
+        return f"tl.full([{rows}, {columns}], {float(rounded)!r}, tl.{dtype})"
     # As bits, since a literal would lose NaN, infinity and the sign of zero.
     return f"{filled(bits.item(), bits.dtype.name, rows, columns)}.to(tl.{dtype}, bitcast=True)"
 
@@ -45,9 +47,31 @@ def extreme(name: str, a: str, b: str) -> str:
     return f"tl.{name}({a}, {b}, propagate_nan=tl.PropagateNan.ALL)"
 
 
-def _form(template: str, float32: str | None = None) -> Rule:
+def _form(template: str) -> Rule:
+    return lambda n, *args: template.format(*args)
+
+
+def _is_like_a_weight(n: Node) -> bool:
+    """Exact division and roots take a slow path for zero, and an update meets many zeros."""
+    return isinstance(n.rows, int) and n.rows > 1
+
+
+def _divide(n: Node, a: str, b: str) -> str:
     """In float32, Triton's plain division and root are approximate."""
-    return lambda n, *args: ((n.dtype == "float32" and float32) or template).format(*args)
+    if n.dtype != "float32":
+        return f"{a} / {b}"
+    if not _is_like_a_weight(n):
+        return f"tl.div_rn({a}, {b})"
+    quotient = f"tl.div_rn(tl.where({a} == 0, {filled(2.0**-24, n.dtype)}, {a}), {b})"
+    return f"tl.where({a} == 0, {a}, {filled(1, n.dtype)}) * {quotient}"
+
+
+def _sqrt(n: Node, x: str) -> str:
+    if n.dtype != "float32":
+        return f"tl.sqrt({x})"
+    if not _is_like_a_weight(n):
+        return f"tl.sqrt_rn({x})"
+    return f"tl.where({x} == 0, {x}, tl.sqrt_rn(tl.where({x} == 0, {filled(1, n.dtype)}, {x})))"
 
 
 def _negative(n: Node, x: str) -> str:
@@ -74,6 +98,10 @@ def _shift(symbol: str) -> Rule:
 
 
 def _astype(n: Node, x: str) -> str:
+    if n.attr in (TF32, BFLOAT16):  # its leading bits: rounded for the one, cut off for the other
+        half, mask = (1 << 12, -1 << 13) if n.attr == TF32 else (0, -1 << 16)
+        bits = f"({x}.to(tl.int32, bitcast=True) + {half}) & {mask}"
+        return f"({bits}).to(tl.float32, bitcast=True)"
     return f"{x} != 0" if n.dtype == "bool" else f"{x}.to(tl.{n.dtype})"
 
 
@@ -85,13 +113,13 @@ RULES: dict[str, Rule] = {
     "add": _form("{} + {}"),
     "subtract": _form("{} - {}"),
     "multiply": _form("{} * {}"),
-    "divide": _form("{} / {}", float32="tl.div_rn({}, {})"),
+    "divide": _divide,
     "fma": _fma,
     "negative": _negative,
     "abs": _form("tl.abs({})"),
     "maximum": lambda n, a, b: extreme(n.op, a, b),
     "minimum": lambda n, a, b: extreme(n.op, a, b),
-    "sqrt": _form("tl.sqrt({})", float32="tl.sqrt_rn({})"),
+    "sqrt": _sqrt,
     "floor": _form("tl.floor({})"),
     "round": _form("libdevice.rint({})"),
     "less": _form("{} < {}"),

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence, Set
 
 from mlpcore.backends.cuda import moves, products
 from mlpcore.backends.cuda.arithmetic import RULES
-from mlpcore.backends.cuda.parts import Part
+from mlpcore.backends.cuda.parts import Finishing, Part
+from mlpcore.backends.cuda.plan import Card
+from mlpcore.backends.cuda.rewrites import is_of_whole_tile
 from mlpcore.backends.cuda.source import Memory, Source
 from mlpcore.backends.cuda.tile import Tile
 from mlpcore.backends.graph.nodes import Node, ordered
@@ -20,28 +22,30 @@ HEADS: dict[str, Callable[[Tile, Node], str]] = {
     "concat": moves.write_concat,
     "combine": moves.write_combine,
     "tile_sum": moves.write_tile_sum,
-    "sum": moves.write_finished_fold,
-    "max": moves.write_finished_fold,
 }
+_MOST_FETCHED_EARLY = 8192
 
 
-def generate(parts: Sequence[Part], stored: Set[Node], memory: Memory, precision: str) -> Source:
+def generate(parts: Sequence[Part], stored: Set[Node], memory: Memory, card: Card) -> Source:
     """Of the parts' results, only those in `stored` leave the registers."""
-    source = Source(memory)
+    source = Source(memory, for_team=parts[0].scale.members > 1)
+    if card.overlaps_launches:
+        source.line("gdc_wait()")
     block = source.let("tl.program_id(0)")
     if len(parts) == 1:
-        _write_part(Tile(source, parts[0], block, precision), stored)
+        _write_part(Tile(source, parts[0], block), stored)
         return source
     for part in parts:
-        blocks = f"(({source.count(part.axis)} - 1) // {part.rows} + 1) * {part.across}"
+        blocks = f"(({source.count(part.axis)} - 1) // {part.tiling.rows} + 1) * {part.across}"
         with source.indented(f"if ({block} >= 0) & ({block} < {blocks})"):
-            _write_part(Tile(source, part, block, precision), stored)
+            _write_part(Tile(source, part, block), stored)
         block = source.let(f"{block} - {blocks}")
     return source
 
 
 def _write_part(tile: Tile, stored: Set[Node]) -> None:
     memory, overwriting = tile.source.memory, []
+    _fetch_early(tile)
     for kernel in tile.part.kernels:
         _compute(tile, kernel)
         for n in kernel.stores:
@@ -56,7 +60,29 @@ def _write_part(tile: Tile, stored: Set[Node]) -> None:
         tile.store(n)
 
 
+def _fetch_early(tile: Tile) -> None:
+    """A small tile's time is that of its trips to memory, so they are all started together."""
+    kernels = tile.part.kernels
+    made = {n for kernel in kernels for n in kernel.stores}
+    wanted: dict[Node, int] = {}
+    for kernel in kernels:
+        operands = kernel.head.args if kernel.head else ()
+        if kernel.head and kernel.head.op == "combine":
+            moves.first_partials(tile, operands[0])
+        for n in kernel.reads():
+            if n not in made and n not in operands:
+                wanted[n] = tile.span(n.width) * (1 if n.rows == 1 else tile.rows)
+    if len(tile.part.products) < 2 and sum(wanted.values()) <= _MOST_FETCHED_EARLY:
+        for n in wanted:
+            tile.value(n)
+
+
 def _compute(tile: Tile, kernel: Kernel) -> None:
+    if isinstance(kernel, Finishing):
+        (fold,), (pieces,) = kernel.stores, kernel.pieces
+        tile.held[fold] = tile.fold(fold.op, pieces, 1)
+        return
+
     def is_given(n: Node) -> bool:
         return n in tile.held or n not in kernel.computes
 
@@ -66,7 +92,7 @@ def _compute(tile: Tile, kernel: Kernel) -> None:
         if n is kernel.head:
             tile.held[n] = HEADS[n.op](tile, n)
         elif n.op == "partial":
-            tile.held[n] = tile.fold(n.attr, n.args[0], 0)
+            tile.held[n] = tile.fold(n.attr, n.args[0], *((0, 1) if is_of_whole_tile(n) else (0,)))
         elif n.op in ("sum", "max"):
             tile.held[n] = tile.fold(n.op, n.args[0], 1)
         else:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mlpcore.backends.cuda import toolchain
 from mlpcore.backends.cuda.codegen import generate
-from mlpcore.backends.cuda.parts import Part, reads
-from mlpcore.backends.cuda.plan import Binary, Card, is_aligned
+from mlpcore.backends.cuda.parts import Part
+from mlpcore.backends.cuda.plan import Binary, Card
 from mlpcore.backends.cuda.source import Memory, Source
 from mlpcore.backends.dispatch import DeviceError
 from mlpcore.backends.graph.nodes import Node
@@ -25,12 +25,12 @@ class Fitted(NamedTuple):
 
 
 class Fitter:
-    def __init__(self, parts: Sequence[Part], memory: Memory, precision: str, card: Card) -> None:
-        self.memory, self.precision, self.card = memory, precision, card
+    def __init__(self, parts: Sequence[Part], memory: Memory, card: Card) -> None:
+        self.memory, self.card = memory, card
         self._readers: dict[Node, set[Kernel]] = defaultdict(set)
         for part in parts:
             for kernel in part.kernels:
-                for n in reads(kernel):
+                for n in kernel.reads():
                     self._readers[n].add(kernel)
 
     def fit(self, parts: Sequence[Part]) -> list[Fitted]:
@@ -47,7 +47,7 @@ class Fitter:
             raise DeviceError(
                 f"the smallest kernel needs {needs.shared_bytes:,} bytes of shared memory, "
                 f"and the card has {self.card.shared_bytes:,}",
-                'use compile="auto"',
+                "use compile=False",
             )
         return [fitted for part in smaller for fitted in self.fit([part])] or [tried]
 
@@ -59,10 +59,16 @@ class Fitter:
             for n in kernel.stores
             if n in self.memory.outputs or self._readers.get(n, set()) - kernels
         }
-        source = generate(parts, stored, self.memory, self.precision)
-        matrices = tuple((n.dtype, is_aligned(n.width, n.dtype)) for n in source.matrices)
-        stages = 3 if all(part.pipelined for part in parts) else 1
+        source = generate(parts, stored, self.memory, self.card)
+        tilings = [part.tiling for part in parts]
+        # One warp adds up a few numbers with no barrier.
+        is_scalar = all(p.axis == 1 and not p.products and p.kernels[0].width == 1 for p in parts)
         request = toolchain.Request(
-            source.text, matrices, parts[0].warps, stages, self.card.capability
+            source.text,
+            source.pointer_parameters,
+            1 if is_scalar else tilings[0].warps,
+            min(tiling.stages for tiling in tilings),
+            min(tiling.registers for tiling in tilings),
+            self.card.capability,
         )
         return Fitted(parts, source, toolchain.binary(request))

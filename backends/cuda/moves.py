@@ -3,12 +3,12 @@
 import numpy as np
 
 from mlpcore.backends.cuda.arithmetic import extreme, filled, neutral, reduced
-from mlpcore.backends.cuda.parts import pieces_of
+from mlpcore.backends.cuda.rewrites import AT_ONCE
 from mlpcore.backends.cuda.tile import Index, Tile
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Node
 
-_COMBINED_AT_ONCE = 4096
+_COMBINED_AT_ONCE = 2048
 
 
 def within(tile: Tile, index: str, rows: Axis) -> str:
@@ -47,16 +47,36 @@ def _wide(n: Node) -> str:
     return "float64" if n.dtype in prim.FLOATS else "int64"
 
 
+def _partials(tile: Tile, partial: Node, start: str | int) -> str:
+    columns = tile.span(partial.width)
+    row = tile.positions(start, _partial_rows(tile, partial), 0, partial)
+    loaded = tile.load(partial, row, tile.column(partial.width))
+    padding = neutral(partial.attr, partial.dtype)
+    return tile.padded(loaded, _partial_rows(tile, partial), columns, row, padding)
+
+
+def _partial_rows(tile: Tile, partial: Node) -> int:
+    rows, width = partial.args[0].shape
+    is_small = isinstance(rows, int) and rows * width <= 32 * _COMBINED_AT_ONCE
+    return min(32 if is_small else 256, max(1, _COMBINED_AT_ONCE // tile.span(partial.width)))
+
+
+def first_partials(tile: Tile, partial: Node) -> None:
+    """Ask for the first results that a "combine" needs. They are usually all."""
+    tile.held[partial] = _partials(tile, partial, 0)
+
+
 def write_combine(tile: Tile, n: Node) -> str:
     """Partial results, in order."""
-    (partial,), column, columns = n.args, tile.column(n.width), tile.span(n.width)
-    size, wide = min(256, _COMBINED_AT_ONCE // columns), _wide(n)
-    total = tile.let(f"tl.broadcast_to({neutral(n.attr, wide)}, [1, {columns}])")
-    with tile.source.loop(0, tile.source.count(partial), size) as start:
-        row = tile.positions(start, size, 0, partial)
-        loaded = tile.load(partial, row, column)
-        terms = tile.padded(loaded, size, columns, row, neutral(n.attr, n.dtype))
-        term = tile.let(f"{reduced(n.attr, terms, 0, n.dtype)}.to(tl.{wide})")
+    (partial,), wide = n.args, _wide(n)
+    size = _partial_rows(tile, partial)
+
+    def folded(terms: str) -> str:
+        return tile.let(f"{reduced(n.attr, terms, 0, n.dtype)}.to(tl.{wide})")
+
+    total = folded(tile.held[partial])
+    with tile.source.loop(size, tile.source.count(partial), size) as start:
+        term = folded(_partials(tile, partial, start))
         both = f"{total} + {term}" if n.attr == "sum" else extreme("maximum", total, term)
         tile.source.line(f"{total} = {both}")
     return tile.let(f"{total} != 0" if n.dtype == "bool" else f"{total}.to(tl.{n.dtype})")
@@ -64,14 +84,14 @@ def write_combine(tile: Tile, n: Node) -> str:
 
 def write_tile_sum(tile: Tile, n: Node) -> str:
     (stack,), column = n.args, tile.column(n.width)
-    height = tile.source.count(stack if stack.op == "partial" else stack.rows)
-    total = tile.let(filled(0, _wide(n), tile.part.rows, tile.span(n.width)))
-    with tile.source.loop(0, height, n.attr) as start:
-        at = tile.let(f"{start} + {tile.row.at}")
-        term = tile.load(stack, Index(at, tile.let(f"{at} < {height}")), column)
-        tile.source.line(f"{total} += {term}.to(tl.{_wide(n)})")
+    height = stack if stack.op == "partial" else stack.rows
+    terms = min(AT_ONCE, -(-height // n.attr)) if isinstance(height, int) else AT_ONCE
+    total, end = (
+        tile.let(filled(0, _wide(n), tile.rows, tile.span(n.width))),
+        tile.source.count(height),
+    )
+    with tile.source.loop(0, end, terms * n.attr) as start:
+        rows = [tile.let(f"{start} + {i * n.attr} + {tile.row.at}") for i in range(terms)]
+        loaded = [tile.load(stack, Index(at, f"({at} < {end})"), column) for at in rows]
+        tile.source.line(f"{total} += ({' + '.join(loaded)}).to(tl.{_wide(n)})")
     return tile.let(f"{total}.to(tl.{n.dtype})")
-
-
-def write_finished_fold(tile: Tile, n: Node) -> str:
-    return tile.fold(n.op, pieces_of(n), 1)

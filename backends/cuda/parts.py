@@ -2,131 +2,181 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from mlpcore.backends.cuda import tiling
+from mlpcore.backends.cuda.plan import Count
+from mlpcore.backends.cuda.scale import Scale
+from mlpcore.backends.cuda.source import Memory
+from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, WIDEST_ROW, Tiling
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.nodes import Axis, Node, Rows, node
-from mlpcore.backends.graph.schedule import Job, Kernel
+from mlpcore.backends.graph.nodes import Axis, Node, node
+from mlpcore.backends.graph.schedule import COSTLY, FOLDS, Job, Kernel
 
-# The sides of a product's tile, and the widest row that a block holds when it forms no product.
-SMALLEST_SIDE, SIDE, _WIDEST_ROW = 16, 128, 1024
-LONG = 8192
-"""From this many rows, tall tiles still give every multiprocessor work."""
-_MOST_PRODUCTS = 16
-_ON_TENSOR_CORES = ("matmul", "sliced_product", "scatter_add")
-
-
-def span(width: int) -> int:
-    """The columns of a tile that holds whole rows. Triton's tiles are powers of two."""
-    return 1 if width == 1 else max(SMALLEST_SIDE, _power_of_two(width))
+# Compile time grows faster than a kernel's length, and so does the risk that registers spill.
+_LONGEST = 12_000
+_PRODUCTS = ("matmul", "sliced_product", "scatter_add")
+# A sum of slices reads far more than its tile, so it wants many blocks.
+_SUMMED_VALUES = 256
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+@dataclass(eq=False)
+class Finishing(Kernel):
+    """Its head is a reduction along rows, of which other blocks each left a piece."""
+
+    pieces: list[Node] = field(default_factory=list)
+
+    def reads(self) -> list[Node]:
+        return self.pieces
 
 
 @dataclass(frozen=True)
 class Part:
     axis: Axis
     kernels: tuple[Kernel, ...]
-    long: bool
-    tiled: bool
-    """Whether blocks share out the columns, `SIDE` each. Then there is one kernel."""
-    rows: int
-    """Of a tile."""
-    pipelined: bool = True
+    scale: Scale
+    precision: str
+    tiling: Tiling
+
+    @classmethod
+    def of(cls, axis: Axis, kernels: Sequence[Kernel], scale: Scale, precision: str) -> Part:
+        """With the tile that would be fastest."""
+        heads = {kernel.head.op for kernel in kernels if kernel.head}
+        width = _widest(kernels, scale)
+        if products := _on_tensor_cores(kernels, scale):
+            crowding = max((_crowding(k) for k in kernels if k.width > 64), default=0)
+            crowding += 8 * max(0, len(products) - 2)  # results wait for the backward pass
+            tiles = (tiling.of_product(n, scale, precision, crowding) for n in products)
+            chosen = min(tiles, key=lambda tile: (tile.rows, tile.registers))
+        elif "transpose" in heads and width > (tiling.TRANSPOSED.columns or 0):
+            chosen = tiling.TRANSPOSED
+        elif _is_vector_work(axis, kernels):
+            chosen = tiling.VECTOR
+        else:
+            values = _SUMMED_VALUES if "tile_sum" in heads else None
+            chosen = tiling.of_sweep(axis, width, scale, values)
+        return cls(axis, tuple(kernels), scale, precision, chosen)
 
     @property
     def across(self) -> int:
-        return -(-self.kernels[0].width // SIDE) if self.tiled else 1
+        return -(-self.kernels[0].width // self.tiling.columns) if self.tiling.columns else 1
 
     @property
-    def warps(self) -> int:
-        return 8 if self.rows * _columns(self.kernels, self.tiled) > 4096 else 4
+    def blocks(self) -> Count:
+        return Count(self.axis, self.tiling.rows, self.across)
+
+    @property
+    def products(self) -> list[Node]:
+        return _on_tensor_cores(self.kernels, self.scale)
 
     def smaller(self, overflows: bool) -> list[Part]:
         """The same work in parts that need less; none if this is the least."""
-        lowest = self.rows <= (SMALLEST_SIDE if _products(self.kernels) else 1)
-        # Weights fill the shared memory, however few the rows are.
-        if len(self.kernels) > 1 and (lowest or overflows):
+        rows, _, depth, warps, stages, registers = tile = self.tiling
+        lowest = rows <= (SMALLEST_SIDE if self.products else 1)
+        if registers < 255 and not overflows:
+            return [replace(self, tiling=tile._replace(registers=255))]
+        # Weights fill the shared memory, and a lower tile of a product has no fewer registers.
+        is_chain = len(self.products) > 1
+        if len(self.kernels) > 1 and not tile.columns and (lowest or overflows or is_chain):
             middle = len(self.kernels) // 2
             halves = self.kernels[:middle], self.kernels[middle:]
-            return [_part(self.axis, half, self.long, self.tiled) for half in halves]
+            return [Part.of(self.axis, half, self.scale, self.precision) for half in halves]
+        if depth > 32:
+            return [replace(self, tiling=tile._replace(depth=depth // 2))]
         if not lowest:
-            return [replace(self, rows=self.rows // 2)]
-        return [replace(self, pipelined=False)] if self.pipelined else []
+            return [replace(self, tiling=tile._replace(rows=rows // 2, warps=min(warps, 4)))]
+        least = tile._replace(depth=SMALLEST_SIDE, stages=1)
+        return [replace(self, tiling=least)] if stages > 1 else []
 
 
-def cut(job: Job, long: Set[Rows]) -> list[Part]:
-    """As few parts as may fit a card, with the tiles that would be fastest."""
-    is_long = job.rows in long if isinstance(job.rows, Rows) else job.rows >= LONG
-    runs: list[tuple[list[Kernel], bool]] = []
-    for kernel, tiled in _with_finishing(job.kernels):
-        if runs and not tiled and not runs[-1][1] and _can_follow(runs[-1][0], kernel):
-            runs[-1][0].append(kernel)
+def cut(job: Job, scale: Scale, precision: str, memory: Memory) -> list[Part]:
+    """As few parts as may fit a card, in an order in which they can run."""
+    parts: list[Part] = []
+    for alone in _with_finishing(job, scale, precision):
+        (kernel,) = alone.kernels
+        awaited = (i for i, p in enumerate(parts) if memory.must_follow([kernel], p.kernels))
+        for index in range(max(awaited, default=0), len(parts)):
+            if _can_join(parts[index], alone):
+                parts[index] = Part.of(job.rows, (*parts[index].kernels, kernel), scale, precision)
+                break
         else:
-            runs.append(([kernel], tiled))
-    return [_part(job.rows, tuple(run), is_long, tiled) for run, tiled in runs]
+            parts.append(alone)
+    return parts
 
 
-def pieces_of(fold: Node) -> Node:
-    """A sum or maximum along rows, taken apart for each `SIDE` columns."""
-    shape = fold.rows, -(-fold.args[0].width // SIDE)
-    return node(fold.op, fold.args, shape, fold.dtype, fold.attr)
-
-
-def reads(kernel: Kernel) -> list[Node]:
-    if kernel.head and kernel.head.op in prim.REDUCTIONS:
-        return [pieces_of(kernel.head)]
-    return kernel.reads()
-
-
-def _with_finishing(kernels: Sequence[Kernel]) -> Iterator[tuple[Kernel, bool]]:
-    """Each kernel, and whether it is tiled. If so, others follow to finish its row reductions."""
-    for kernel in kernels:
-        if kernel.width <= (SIDE if _products([kernel]) else _WIDEST_ROW):
-            yield kernel, False
-            continue
-        pieces = {n: pieces_of(n) for n in kernel.stores if n.op in prim.REDUCTIONS}
+def _with_finishing(job: Job, scale: Scale, precision: str) -> Iterator[Part]:
+    """A part for each kernel. If blocks share its columns, others finish its row reductions."""
+    for kernel in job.kernels:
+        part = Part.of(job.rows, [kernel], scale, precision)
+        pieces = {
+            n: node(n.op, n.args, (n.rows, part.across), n.dtype, n.attr)
+            for n in kernel.stores
+            if n.op in prim.REDUCTIONS and part.across > 1
+        }
         stores = [pieces.get(n, n) for n in kernel.stores]
-        yield replace(kernel, computes=kernel.computes | set(stores), stores=stores), True
+        kernel = replace(kernel, computes=kernel.computes | set(stores), stores=stores)
+        yield replace(part, kernels=(kernel,))
         for fold, piece in pieces.items():
-            yield Kernel(piece.width, fold, {fold}, [fold]), False
+            finishing = Finishing(piece.width, fold, {fold}, [fold], [piece])
+            yield Part.of(job.rows, [finishing], scale, precision)
 
 
-def _can_follow(run: Sequence[Kernel], kernel: Kernel) -> bool:
-    joined = [*run, kernel]
-    products = _products(joined)
-    if any(product.op == "sliced_product" for product in products):
+def _can_join(part: Part, following: Part) -> bool:
+    (kernel,), joined = following.kernels, (*part.kernels, *following.kernels)
+    if part.axis == 1 and kernel.width != part.kernels[0].width:
+        return False  # one block would take a network's vectors one after another
+    if part.tiling.columns or following.tiling.columns:
+        return _is_vector_work(part.axis, joined)
+    products, width = _on_tensor_cores(joined, part.scale), _widest(joined, part.scale)
+    if any(map(tiling.crosses_rows, following.products)):
         return False
-    if len(products) > _MOST_PRODUCTS or (products and _columns(joined, False) > SIDE):
+    if width > (SIDE if products else WIDEST_ROW):
+        return False
+    if products and sum(map(_length, joined)) > _LONGEST:
+        return False
+    if kernel.head and kernel.head.op in ("tile_sum", "transpose"):
+        return False
+    if following.products and any(map(tiling.crosses_rows, part.products)):
         return False
     # Columns are rearranged through memory.
-    if kernel.head and kernel.head.op in ("columns", "concat"):
-        return all(arg not in earlier.stores for earlier in run for arg in kernel.head.args)
-    return True
+    moves_columns = kernel.head and kernel.head.op in ("columns", "concat")
+    stored = {n for earlier in part.kernels for n in earlier.stores}
+    return not (kernel.head and moves_columns and stored.intersection(kernel.head.args))
 
 
-def _products(kernels: Sequence[Kernel]) -> list[Node]:
-    return [k.head for k in kernels if k.head and k.head.op in _ON_TENSOR_CORES]
+def _crowding(kernel: Kernel) -> int:
+    """Its operations. A matrix that it reads beside its head's operands counts as four."""
+    operands = kernel.head.args if kernel.head else ()
+    matrices = [n for n in kernel.reads() if n not in operands and 1 not in n.shape]
+    return len(kernel.computes) + 4 * len(matrices)
 
 
-def _columns(kernels: Sequence[Kernel], tiled: bool) -> int:
-    return SIDE if tiled else max(span(kernel.width) for kernel in kernels)
+def _length(kernel: Kernel) -> int:
+    """About twice the instructions of a thread, in a tall tile."""
+    columns = tiling.span(kernel.width)
+    length = columns * sum(
+        20 if n.op in COSTLY else 1 + 3 * (n.op in FOLDS) for n in kernel.computes
+    )
+    if kernel.head and kernel.head.op == "matmul":
+        inner = tiling.span(min(SIDE, kernel.head.args[0].width))
+        length += inner * (10 + columns // 16)
+    return length
 
 
-def _part(axis: Axis, kernels: tuple[Kernel, ...], long: bool, tiled: bool) -> Part:
-    products = _products(kernels)
-    if products and products[0].op == "sliced_product":
-        rows = min(SIDE, products[0].attr)
-    elif products:
-        rows = (64 if long else SMALLEST_SIDE) * (2 if tiled else 1)
-    else:
-        # A sum of slices reads far more than its tile, so it wants many blocks.
-        sums_slices = any(kernel.head and kernel.head.op == "tile_sum" for kernel in kernels)
-        values = 512 if sums_slices else 8192 if long else 2048
-        rows = min(256, max(1, values // _columns(kernels, tiled)))
-        if isinstance(axis, int):
-            rows = min(rows, _power_of_two(axis))
-    return Part(axis, kernels, long, tiled, rows)
+def _is_vector_work(axis: Axis, kernels: Sequence[Kernel]) -> bool:
+    """Whether each column of one wide row can be worked out apart."""
+    heads = {kernel.head.op for kernel in kernels if kernel.head}
+    is_wide = kernels[0].width > (tiling.VECTOR.columns or 0)
+    return axis == 1 and is_wide and heads <= {"combine"}
+
+
+def _on_tensor_cores(kernels: Sequence[Kernel], scale: Scale) -> list[Node]:
+    heads = (kernel.head for kernel in kernels if kernel.head)
+    return [n for n in heads if n.op in _PRODUCTS and not tiling.is_thin(n, scale)]
+
+
+def _widest(kernels: Sequence[Kernel], scale: Scale) -> int:
+    heads = (kernel.head for kernel in kernels if kernel.head)
+    summed = (n.args[0].width for n in heads if tiling.is_thin(n, scale))
+    return max([*summed, *(kernel.width for kernel in kernels)])

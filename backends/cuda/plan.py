@@ -1,7 +1,7 @@
 """The launch plan: plain data that says what to allocate and which kernels to launch on it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,16 @@ class Card(NamedTuple):
     shared_bytes: int
     """The most that one block can ask for."""
 
+    @property
+    def is_tested(self) -> bool:
+        """Kernels have passed on sm_90. Later cards form products with other instructions."""
+        return self.capability <= 90
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel can be started early, to wait on the card for the one before it."""
+        return self.capability >= 90
+
 
 class Binary(NamedTuple):
     """A compiled kernel, and what it needs."""
@@ -33,14 +43,15 @@ class Binary(NamedTuple):
 
 
 class Count(NamedTuple):
-    """The length of an axis, in tiles of `per` rows."""
+    """The tiles of `per` rows down an axis, times those `across` the columns."""
 
     axis: Axis
     per: int = 1
+    across: int = 1
 
     def of(self, rows: Mapping[Rows, int]) -> int:
         length = self.axis if isinstance(self.axis, int) else rows[self.axis]
-        return -(-length // self.per)
+        return -(-length // self.per) * self.across
 
 
 class Buffer(NamedTuple):
@@ -53,27 +64,31 @@ class Buffer(NamedTuple):
     content: bytes | None = None
 
 
+def stored_as(dtype: str) -> np.dtype[Any]:
+    """NumPy has no bfloat16."""
+    return np.dtype("uint16" if dtype == "bfloat16" else dtype)
+
+
 def is_aligned(width: int, dtype: str) -> bool:
     """Whether kernels rely on such a matrix's address. Slicing rows off it keeps it aligned."""
-    return width * np.dtype(dtype).itemsize % ALIGNMENT == 0
+    return width * stored_as(dtype).itemsize % ALIGNMENT == 0
 
 
 class Launch(NamedTuple):
     binary: Binary
     buffers: tuple[int, ...]
     counts: tuple[Count, ...]
-    tiles: tuple[tuple[Count, int], ...]
-    """For each part of the kernel, its tiles down the rows and across the columns."""
+    parts: tuple[Count, ...]
+    """The blocks of each part of the kernel."""
 
     def blocks(self, rows: Mapping[Rows, int]) -> int:
-        return sum(down.of(rows) * across for down, across in self.tiles)
-
-    @property
-    def parameter_bytes(self) -> tuple[int, ...]:
-        """Addresses, counts, and the two scratch addresses that Triton appends to every kernel."""
-        return (8,) * len(self.buffers) + (4,) * len(self.counts) + (8, 8)
+        return sum(part.of(rows) for part in self.parts)
 
 
 class Plan(NamedTuple):
     buffers: tuple[Buffer, ...]
+    setup: tuple[Launch, ...]
+    """They need to run only once, until the inputs that were said to stand have changed."""
     launches: tuple[Launch, ...]
+    for_team: bool
+    """Whether a launch serves several sets of buffers, whose addresses it takes as a table."""

@@ -1,64 +1,65 @@
 """From a graph to its launch plan."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, zip_longest
+from dataclasses import replace
 
 from mlpcore.backends.cpu import host
-from mlpcore.backends.cpu.rewrites import fuse_multiply_add
+from mlpcore.backends.cuda import rewrites, waves
 from mlpcore.backends.cuda.fitting import Fitted, Fitter
 from mlpcore.backends.cuda.parts import Part, cut
 from mlpcore.backends.cuda.plan import STEP, Buffer, Card, Count, Launch, Plan
-from mlpcore.backends.cuda.rewrites import slice_long_sums
+from mlpcore.backends.cuda.scale import Scale
 from mlpcore.backends.cuda.source import STEP_COUNTER, Memory
 from mlpcore.backends.graph import primitives as prim
+from mlpcore.backends.graph.fusion import fuse_multiply_add
 from mlpcore.backends.graph.nodes import Graph, Node, Rows
-from mlpcore.backends.graph.schedule import Job, Kernel, Schedule, schedule
+from mlpcore.backends.graph.schedule import Kernel, schedule
+
+_NEXT_STEP = prim.elementwise("add", STEP_COUNTER, prim.constant(1, "int64"))
 
 
 def make_plan(
     graph: Graph,
     card: Card,
+    scale: Scale,
     precision: str = "full",
     in_place: frozenset[str] = frozenset(),
     sequences: frozenset[str] = frozenset(),
-    long: frozenset[Rows] = frozenset(),
+    standing: frozenset[str] = frozenset(),
 ) -> Plan:
-    """`sequences` names the arrays with an item for each step, and `long` the axes of many rows."""
-    planned = schedule(fuse_multiply_add(slice_long_sums(graph, long)), in_place)
-    if sequences:
-        _count_steps(planned)
-    outputs = {n: name for name, n in planned.outputs.items()}
+    """`sequences` names the arrays with an item for each step, and `standing` seldom change."""
+    graph = rewrites.slice_long_sums(rewrites.fold_whole_tiles(fuse_multiply_add(graph)), scale)
+    graph = rewrites.prepare_operands(graph, scale, precision, bool(standing))
+    planned = schedule(graph, in_place)
+    outputs = {n: name for name, n in planned.outputs.items()} | {_NEXT_STEP: STEP}
     memory = Memory(outputs, in_place | {STEP}, sequences)
-    groups = list(_side_by_side(planned.jobs, long))
-    fitter = Fitter([part for group in groups for part in group], memory, precision, card)
+    parts = [part for job in planned.jobs for part in cut(job, scale, precision, memory)]
+    if sequences:
+        parts = _counting_steps(parts)
+    phases = waves.apart_from_setup(parts, memory, standing)
+    fitter = Fitter(parts, memory, card)
     with ThreadPoolExecutor(host.thread_count()) as pool:
-        chosen = [fitted for found in pool.map(fitter.fit, groups) for fitted in found]
-    return _laid_out(chosen, memory)
+        found = [pool.map(fitter.fit, waves.side_by_side(phase, memory)) for phase in phases]
+        setup, launches = ([fitted for group in each for fitted in group] for each in found)
+    return _laid_out(setup, launches, memory)
 
 
-def _count_steps(planned: Schedule) -> None:
-    following = prim.elementwise("add", STEP_COUNTER, prim.constant(1, "int64"))
-    planned.outputs[STEP] = following
-    kernel = Kernel(1, None, {following}, [following])
-    planned.jobs.append(Job(planned.jobs[-1].stage + 1, 1, [kernel]))
+def _counting_steps(parts: Sequence[Part]) -> list[Part]:
+    """The last part does it, if it is one block's."""
+    *earlier, last = parts
+    counting = Kernel(1, None, {_NEXT_STEP}, [_NEXT_STEP])
+    if last.axis == 1 and last.across == 1:
+        return [*earlier, replace(last, kernels=(*last.kernels, counting))]
+    return [*parts, Part.of(1, [counting], last.scale, last.precision)]
 
 
-def _side_by_side(jobs: Sequence[Job], long: frozenset[Rows]) -> Iterator[list[Part]]:
-    """The jobs of a stage are independent, so their first parts can share a launch, and so on."""
-    for _, stage in groupby(jobs, lambda job: job.stage):
-        for wave in zip_longest(*(cut(job, long) for job in stage)):
-            by_warps = defaultdict(list)
-            for part in filter(None, wave):
-                by_warps[part.warps].append(part)
-            yield from by_warps.values()
-
-
-def _laid_out(chosen: Sequence[Fitted], memory: Memory) -> Plan:
+def _laid_out(setup: Sequence[Fitted], others: Sequence[Fitted], memory: Memory) -> Plan:
     """Give each matrix a buffer. One that is no longer read passes to the next of its shape."""
+    chosen = [*setup, *others]
     partials = {
-        n: Count(part.axis, part.rows)
+        n: part.blocks if rewrites.is_of_whole_tile(n) else part.blocks._replace(across=1)
         for fitted in chosen
         for part in fitted.parts
         for kernel in part.kernels
@@ -66,6 +67,7 @@ def _laid_out(chosen: Sequence[Fitted], memory: Memory) -> Plan:
         if n.op == "partial"
     }
     last_use = {n: fitted.source for fitted in chosen for n in fitted.source.matrices}
+    lasting = {n for fitted in setup for n in fitted.source.matrices}
     buffers: list[Buffer] = []
     slots: dict[str | Node, int] = {}
     free: dict[Buffer, list[int]] = defaultdict(list)
@@ -83,13 +85,15 @@ def _laid_out(chosen: Sequence[Fitted], memory: Memory) -> Plan:
 
     launches = []
     for parts, source, binary in chosen:
-        counts = (Count(c) if isinstance(c, Rows) else partials[c] for c in source.counts)
-        tiles = ((Count(part.axis, part.rows), part.across) for part in parts)
-        launch = Launch(binary, tuple(map(slot, source.matrices)), tuple(counts), tuple(tiles))
-        if launch.parameter_bytes != binary.parameter_bytes:
+        counts = tuple(Count(c) if isinstance(c, Rows) else partials[c] for c in source.counts)
+        # Triton appends two scratch addresses to every kernel's parameters.
+        passed = (8,) * len(source.pointer_parameters) + (4,) * len(counts) + (8, 8)
+        if passed != binary.parameter_bytes:
             raise RuntimeError("this Triton gives kernels other parameters than mlpcore passes")
-        launches.append(launch)
+        blocks = tuple(part.blocks for part in parts)
+        launches.append(Launch(binary, tuple(map(slot, source.matrices)), counts, blocks))
         for n in source.matrices:
-            if last_use[n] is source and memory.name(n) is None:
+            if last_use[n] is source and memory.name(n) is None and n not in lasting:
                 free[buffers[slots[n]]].append(slots[n])
-    return Plan(tuple(buffers), tuple(launches))
+    first, rest = tuple(launches[: len(setup)]), tuple(launches[len(setup) :])
+    return Plan(tuple(buffers), first, rest, chosen[0].source.for_team)

@@ -1,36 +1,56 @@
 """Graphs as generated kernels, and frames: a program together with its memory on the card."""
 
+import math
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mlpcore.backends.cuda import driver
-from mlpcore.backends.cuda.parts import LONG
-from mlpcore.backends.cuda.plan import Plan
+import cupy
+
+from mlpcore.backends.cuda import driver, scale
+from mlpcore.backends.cuda.launching import Launches
+from mlpcore.backends.cuda.plan import ALIGNMENT, Plan
 from mlpcore.backends.cuda.planner import make_plan
 from mlpcore.backends.cuda.workspace import Workspace
 from mlpcore.backends.dispatch import Array, Place
 from mlpcore.backends.graph.nodes import Graph, Rows
+from mlpcore.backends.locks import cached_property
 
 
 class Program:
-    """It compiles when it is bound: once for batches below `LONG` rows, and once for the rest."""
+    """It compiles when it is bound, once for each range of row counts."""
 
     def __init__(
-        self, graph: Graph, place: Place, precision: str, in_place: frozenset[str] = frozenset()
+        self,
+        graph: Graph,
+        place: Place,
+        precision: str,
+        in_place: frozenset[str] = frozenset(),
+        members: int = 1,
     ) -> None:
         self.graph, self.place, self.precision, self.in_place = graph, place, precision, in_place
+        self.members = scale.typical_members(members)
         self._names = {*graph, *graph.inputs()}
         self._axes = _walked_axes(graph)
-        self._plans: dict[tuple[frozenset[str], frozenset[Rows]], Plan] = {}
+        self._plans: dict[Any, Plan] = {}
 
-    def plan(self, rows: Mapping[Rows, int], sequences: frozenset[str] = frozenset()) -> Plan:
-        key = sequences & self._names, frozenset(a for a in self._axes if rows[a] >= LONG)
+    def plan(
+        self,
+        rows: Mapping[Rows, int],
+        sequences: frozenset[str] = frozenset(),
+        standing: frozenset[str] = frozenset(),
+    ) -> Plan:
+        # An epoch's last few rows do not repay kernels of their own.
+        least = scale.SHORT if self.in_place else 1
+        lengths = frozenset((a, max(least, scale.typical_rows(rows[a]))) for a in self._axes)
+        key = lengths, sequences & self._names, standing
         if key not in self._plans:
-            card = driver.card_at(self.place)
-            self._plans[key] = make_plan(self.graph, card, self.precision, self.in_place, *key)
+            card, size = driver.card_at(self.place.device.id), scale.Scale(lengths, self.members)
+            self._plans[key] = make_plan(
+                self.graph, card, size, self.precision, self.in_place, *key[1:]
+            )
         return self._plans[key]
 
     def bind(self, arrays: Mapping[str, Array], rows: Mapping[Rows, int]) -> "Frame":
@@ -71,11 +91,11 @@ class Frame:
     def __init__(
         self, program: Program, arrays: Mapping[str, Array], rows: Mapping[Rows, int]
     ) -> None:
-        self.place, self.arrays = program.place, dict(arrays)
+        self.program, self.arrays = program, dict(arrays)
         sequences = frozenset(name for name, array in arrays.items() if array.ndim == 3)
         plan = program.plan(rows, sequences)
-        with self.place.current():
-            self.workspace = space = Workspace(plan, rows, self.place.device.id)
+        with program.place.current():
+            self.workspace = space = Workspace(plan, rows, program.place.device.id)
             for name, slot in space.slots.items():
                 written = name in program.graph
                 if written and name not in arrays and name not in program.in_place:
@@ -83,25 +103,46 @@ class Frame:
                 self.arrays[name] = space.point(name, self.arrays[name], written)
         self._held = list(self.arrays.values())
         lengths = (len(arrays[name]) for name in sequences if name in space.slots)
-        self._most_steps = min(lengths, default=None)
-        self._changes_state, self._has_run = bool(program.in_place), False
-        self._graph: Any = None
+        self.most_steps = min(lengths, default=math.inf)
+        self.team_key: Hashable = (id(plan), frozenset(rows.items())) if plan.for_team else object()
+
+    @cached_property
+    def _alone(self) -> "Team":
+        return Team([self])
 
     def run(self, steps: int = 1) -> None:
-        if self._most_steps is not None and steps > self._most_steps:
-            raise ValueError(f"{steps} steps were asked for, with inputs for {self._most_steps}")
-        with self.place.current(), _interrupt_held(self._changes_state):
-            if self.workspace.step is not None:
-                self.workspace.step.fill(0)
-            for _ in range(steps):
-                self._step()
+        self._alone.run(steps)
 
-    def _step(self) -> None:
-        """Capturing waits for the second step, since many frames take only one."""
-        if not self._has_run:
-            self.workspace.launch()
-            self._has_run = True
-            return
-        if self._graph is None:
-            self._graph = driver.capture(self.workspace.launch)
-        self._graph.launch()
+
+class Team:
+    """Frames of one program and one size, which take each step in the same launches.
+
+    It must not outlive them.
+    """
+
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        self._program, spaces = frames[0].program, [frame.workspace for frame in frames]
+        plan = spaces[0].plan
+        if any(frame.team_key != frames[0].team_key for frame in frames):
+            raise ValueError("a team needs frames of one size, from a program built for members")
+        self._most_steps = min(frame.most_steps for frame in frames)
+        with self._program.place.current():
+            self._steps = cupy.empty((len(spaces), ALIGNMENT), "uint8")
+            for member, space in enumerate(spaces):
+                if space.step_slot is not None:
+                    space.addresses[space.step_slot] = self._steps.data.ptr + member * ALIGNMENT
+            self._setup: Launches | None = Launches(plan.setup, spaces)
+            self._launches = Launches(plan.launches, spaces)
+
+    def run(self, steps: int = 1) -> None:
+        if steps > self._most_steps:
+            raise ValueError(f"{steps} steps were asked for, with inputs for {self._most_steps}")
+        with self._program.place.current(), _interrupt_held(bool(self._program.in_place)):
+            stream = cupy.cuda.get_current_stream().ptr
+            if self._setup is not None:
+                self._setup.queue(stream)
+                self._setup = None
+            if self._most_steps < math.inf:
+                self._steps.fill(0)
+            if steps:
+                self._launches.replay(stream, steps)

@@ -1,38 +1,104 @@
 """Changes to a graph that suit it to a GPU, made before it is scheduled."""
 
-from collections.abc import Set
-
-from mlpcore.backends.cuda.parts import SIDE, SMALLEST_SIDE, span
+from mlpcore.backends.cuda import splits
+from mlpcore.backends.cuda.scale import MEDIUM, SHORT, Scale
+from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, is_narrow, is_thin, span
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
 
-# About two blocks for each multiprocessor. It is fixed, so shapes alone set the order of a sum.
-_BLOCKS, _MOST_SLICES = 256, 128
+# About four blocks for each multiprocessor. It is fixed, so shapes alone set the order of a sum.
+_BLOCKS, _MOST_SLICES = 512, 256
+AT_ONCE = 16
+"""The terms of a "tile_sum" that a block asks for before it waits."""
+_PARTIAL_SUMS = 128
+_PREPARED_FROM = MEDIUM
 
 
-def slice_long_sums(graph: Graph, long: Set[Rows]) -> Graph:
+def fold_whole_tiles(graph: Graph) -> Graph:
+    """A reduction of all of a weight or vector leaves one "partial" for each block.
+
+    Blocks can then share out its columns with no launch to finish each row.
+    """
+
+    def rule(n: Node) -> Node:
+        if n.op not in prim.REDUCTIONS or n.shape != (1, 1):
+            return n
+        (x,) = n.args
+        if n.attr == 0 and x.op == n.op and x.attr == 1 and isinstance(x.rows, int):
+            (x,) = x.args
+        elif n.attr == 0:
+            return n
+        partial = node("partial", (x,), (x.rows, 1), n.dtype, n.op)
+        return node("combine", (partial,), n.shape, n.dtype, n.op)
+
+    return rewrite(graph, rule)
+
+
+def is_of_whole_tile(partial: Node) -> bool:
+    return partial.width < partial.args[0].width
+
+
+def slice_long_sums(graph: Graph, scale: Scale) -> Graph:
     """Sum over a long batch in slices, or a few blocks would each walk the whole of it.
 
     A "tile_sum" adds up the rows of its argument that lie as far apart as its attribute says.
     """
 
     def rule(n: Node) -> Node:
-        if n.op == "matmul" and n.attr == "tn" and n.args[0].rows in long:
-            return _sliced_product(n)
-        if n.op == "sum" and n.attr == 0 and n.args[0].rows in long:
+        if not n.args or not isinstance(axis := n.args[0].rows, Rows):
+            return n
+        if n.op == "matmul" and n.attr == "tn":
+            return _sliced_product(n, scale)
+        if n.op == "sum" and n.attr == 0 and scale.rows(axis) > MEDIUM:
             partial = node("partial", n.args, n.args[0].shape, n.dtype, n.op)
-            slices = node("tile_sum", (partial,), (_MOST_SLICES, n.width), n.dtype, _MOST_SLICES)
-            return prim.reduce(n.op, slices, 0)
+            return prim.reduce(n.op, _tile_sum(partial, _PARTIAL_SUMS), 0)
         return n
 
     return rewrite(graph, rule)
 
 
-def _sliced_product(n: Node) -> Node:
+def _tile_sum(stack: Node, height: int) -> Node:
+    return node("tile_sum", (stack,), (height, stack.width), stack.dtype, height)
+
+
+def _sliced_product(n: Node, scale: Scale) -> Node:
     """A "sliced_product" stacks the slices' results, each padded to the height in its attribute."""
     a, b = n.args
     down, across = -(-a.width // SIDE), -(-b.width // SIDE)
     height = down * SIDE if down > 1 else max(SMALLEST_SIDE, span(a.width))
-    slices = min(_MOST_SLICES, -(-_BLOCKS // (down * across)))
+    wanted = _BLOCKS // (down * across * scale.members)
+    if (slices := min(_MOST_SLICES, wanted, scale.rows(a.rows) // SHORT)) < 2:
+        return n
     stack = node("sliced_product", n.args, (slices * height, b.width), n.dtype, height)
+    if slices > 2 * AT_ONCE:
+        stack = _tile_sum(stack, AT_ONCE * height)
     return node("tile_sum", (stack,), n.shape, n.dtype, height)
+
+
+def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: bool) -> Graph:
+    """Where many blocks read a product's weights, split them once: see `splits`.
+
+    The pieces follow the left operand in the product's arguments.
+    """
+
+    def rule(n: Node) -> Node:
+        if n.op not in ("matmul", "sliced_product") or n.dtype != "float32" or is_thin(n, scale):
+            return n
+        if precision == "bf16":
+            # Whatever makes an operand stores it so, which halves the traffic.
+            halved = tuple(prim.astype(arg, splits.BFLOAT16) for arg in n.args)
+            return node(n.op, halved, n.shape, n.dtype, n.attr)
+        a, b = n.args
+        if n.op == "sliced_product" or n.attr == "tn":
+            return n
+        if scale.rows(n.rows) < (SHORT if weights_stand else _PREPARED_FROM):
+            return n
+        # bfloat16 passes from one product to the next without changing hands among threads.
+        is_chained = is_narrow(n) and precision == "full"
+        split = (splits.AS_BFLOAT16 if is_chained else splits.AS_TF32)[precision]
+        pieces, form = split.of(b), n.attr
+        if split.format == splits.TF32 and form == "nn":
+            pieces, form = [prim.transpose(piece) for piece in pieces], "nt"
+        return node(n.op, (a, *pieces), n.shape, n.dtype, form)
+
+    return rewrite(graph, rule)

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from mlpcore.backends.cuda.arithmetic import filled, neutral, reduced
-from mlpcore.backends.cuda.parts import SIDE, Part, span
+from mlpcore.backends.cuda.parts import Part
+from mlpcore.backends.cuda.rewrites import is_of_whole_tile
 from mlpcore.backends.cuda.source import Source
+from mlpcore.backends.cuda.tiling import span
 from mlpcore.backends.graph.nodes import Axis, Node
 
 
@@ -18,13 +20,14 @@ class Index(NamedTuple):
 class Tile:
     """A value has the tile's shape, or length 1 where it broadcasts. Padding may hold anything."""
 
-    def __init__(self, source: Source, part: Part, block: str, precision: str) -> None:
-        self.source, self.part, self.precision = source, part, precision
-        self.let = source.let
+    def __init__(self, source: Source, part: Part, block: str) -> None:
+        self.source, self.part, self.block = source, part, block
+        self.let, self.rows = source.let, part.tiling.rows
+        source.begin_part()
         self.down = self.let(f"{block} // {part.across}")
         self.across = self.let(f"{block} % {part.across}")
         self.zero = Index(self.let(filled(0, "int32")))
-        self.row = self.positions(f"{self.down} * {part.rows}", part.rows, 0, part.axis)
+        self.row = self.positions(f"{self.down} * {self.rows}", self.rows, 0, part.axis)
         self.held: dict[Node, str] = {}
         self._columns = {1: self.zero}
 
@@ -36,12 +39,12 @@ class Tile:
         return Index(at, self.let(f"{at} < {self.source.count(end)}"))
 
     def span(self, width: int) -> int:
-        return min(SIDE, span(width)) if self.part.tiled else span(width)
+        return min(span(width), self.part.tiling.columns or span(width))
 
     def column(self, width: int) -> Index:
         """The columns of a value of this width. Ask before a loop, which would hide the names."""
         if width not in self._columns:
-            start = f"{self.across} * {SIDE}" if self.part.tiled else 0
+            start = f"{self.across} * {self.part.tiling.columns or 0}"
             self._columns[width] = self.positions(start, self.span(width), 1, width)
         return self._columns[width]
 
@@ -58,7 +61,7 @@ class Tile:
     def store(self, n: Node) -> None:
         row, value = self.row, self.held[n]
         if n.op == "partial":
-            row = Index(f"({self.zero.at} + {self.down})")
+            row = Index(f"({self.zero.at} + {self.block if is_of_whole_tile(n) else self.down})")
         if n.op in ("sum", "max") and n.width > 1:
             column = Index(self.across)
         else:
@@ -88,9 +91,12 @@ class Tile:
         x = f"tl.broadcast_to({x}, [{rows}, {columns}])"
         return self.let(f"tl.where({real.inside}, {x}, {padding})" if real.inside else x)
 
-    def fold(self, op: str, x: Node, axis: int) -> str:
+    def fold(self, op: str, x: Node, *axes: int) -> str:
         """The sum or the maximum of the tile's share of `x`."""
-        real = self.column(x.width) if axis else self.row
-        size = self.part.rows, self.span(x.width)
-        terms = self.padded(self.value(x), *size, real, neutral(op, x.dtype))
-        return self.let(reduced(op, terms, axis, x.dtype))
+        terms, size = self.value(x), (self.rows, self.span(x.width))
+        for axis in axes:
+            real = self.column(x.width) if axis else self.row
+            terms = self.padded(terms, *size, real, neutral(op, x.dtype))
+        for axis in axes:
+            terms = self.let(reduced(op, terms, axis, x.dtype))
+        return terms

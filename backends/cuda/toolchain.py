@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mlpcore.backends.cpu import cache
+from mlpcore.backends import cache
 from mlpcore.backends.cuda.plan import ALIGNMENT, Binary
 from mlpcore.backends.cuda.source import NAME
 
@@ -25,6 +25,7 @@ _POINTERS = {
     "uint32": "*u32",
     "int32": "*i32",
     "int64": "*i64",
+    "bfloat16": "*bf16",
     "float32": "*fp32",
     "float64": "*fp64",
 }
@@ -41,6 +42,7 @@ class Request(NamedTuple):
     """For each of the first parameters, its dtype and whether it is aligned. The rest are int32."""
     warps: int
     stages: int
+    registers: int
     capability: int
 
 
@@ -82,25 +84,48 @@ def _compiled(request: Request) -> Binary:
     import triton
     import triton.language as tl
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-    from triton.language.extra import libdevice
+    from triton.compiler import ASTSource, make_backend
+    from triton.language.extra import cuda, libdevice
 
-    kernel = triton.JITFunction(function(request.text, {"tl": tl, "libdevice": libdevice}))
+    names = {"tl": tl, "libdevice": libdevice, "gdc_wait": cuda.gdc_wait}
+    kernel = triton.JITFunction(function(request.text, names))
     signature, hints = dict.fromkeys(kernel.arg_names, "i32"), {}
     for position, (dtype, aligned) in enumerate(request.matrices):
         signature[kernel.arg_names[position]] = _POINTERS[dtype]
         if aligned:
             hints[position,] = [["tt.divisibility", ALIGNMENT]]
-    result = triton.compile(
-        ASTSource(kernel, signature, attrs=hints),
-        target=GPUTarget("cuda", request.capability, 32),
-        options=_OPTIONS | {"num_warps": request.warps, "num_stages": request.stages},
-    )
-    needs, cubin = result.metadata, result.asm["cubin"]
+    target = GPUTarget("cuda", request.capability, 32)
+    options = _OPTIONS | {"num_warps": request.warps, "num_stages": request.stages}
+    if request.registers < 255:
+        options["maxnreg"] = request.registers
+    result = triton.compile(ASTSource(kernel, signature, attrs=hints), target, options)
+    needs, ptx, cubin = result.metadata, result.asm["ptx"], result.asm["cubin"]
+    if (mended := with_safe_descriptors(ptx)) != ptx:
+        backend = make_backend(target)
+        cubin = backend.make_cubin(mended, {}, backend.parse_options(options), request.capability)
     if needs.global_scratch_size or needs.profile_scratch_size:
         raise RuntimeError("Triton asks for scratch memory: turn its instrumentation off")
     threads = 32 * needs.num_warps
     return Binary(cubin, threads, needs.shared, needs.tmem_size or 0, *_read_from(cubin))
+
+
+def with_safe_descriptors(ptx: str) -> str:
+    """Add offsets to the descriptors of sm_90's tiles in 32 bits, which has the same result.
+
+    Triton 3.6 adds them in 64 bits. Then ptxas derives each descriptor from the last, and may
+    drop a step: on an H100, the product then read the wrong part of shared memory.
+    """
+    descriptors = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma\.mma_async.*", ptx))))
+
+    def in_32_bits(addition: re.Match[str]) -> str:
+        result, address, constant = addition.groups()
+        layout, offset = divmod(int(constant) % 2**64, 2**32)
+        if result not in descriptors or layout in (0, 2**32 - 1):
+            return addition[0]
+        low = f".reg .b32 low; cvt.u32.u64 low, {address}; add.s32 low, low, {offset};"
+        return f"{{ {low} mov.b64 {result}, {{low, {layout}}}; }}"
+
+    return re.sub(r"add\.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", in_32_bits, ptx)
 
 
 def _read_from(cubin: bytes) -> tuple[int, int, tuple[int, ...]]:

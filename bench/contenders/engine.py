@@ -10,7 +10,7 @@ from mlpcore.bench.job import Job, repeated_calls, single_steps
 from mlpcore.bench.problem import LEARNING_RATE, Array, Problem
 
 
-class _Host:
+class Host:
     def put(self, array: Array) -> Any:
         return array
 
@@ -21,7 +21,7 @@ class _Host:
         pass
 
 
-class _Card(_Host):
+class Card(Host):
     def __init__(self, index: int) -> None:
         import cupy
 
@@ -41,7 +41,7 @@ class _Card(_Host):
 
 def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
     case, workload = problem.case, problem.workload
-    place = _Card(hardware.card) if hardware.is_gpu else _Host()
+    place = Card(hardware.card) if hardware.is_gpu else Host()
     net = mlpcore.MLP(
         list(workload.widths),
         activation=workload.activation,

@@ -1,7 +1,8 @@
 """mlpcore's `Ensemble`, trained as a user trains it."""
 
 import mlpcore
-from mlpcore.bench.ensembles import MEMBERS
+from mlpcore.bench.contenders.engine import Card, Host
+from mlpcore.bench.ensembles import members
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job
 from mlpcore.bench.problem import LEARNING_RATE, Problem
@@ -19,16 +20,19 @@ def prepare(problem: Problem, hardware: Hardware) -> Job:
                 precision=hardware.precision,
                 seed=seed,
             )
-            for seed in range(MEMBERS)
+            for seed in range(members(hardware))
         ]
     )
     for member in ensemble:
         member.load_state_dict(problem.weights, strict=False)
 
+    place = Card(hardware.card) if hardware.is_gpu else Host()
+    x, labels = place.put(problem.x), place.put(problem.labels)
+
     def fit(epochs: int) -> None:
         ensemble.fit(
-            problem.x,
-            problem.labels,
+            x,
+            labels,
             loss="cross_entropy",
             optimizer=mlpcore.Adam(LEARNING_RATE),
             epochs=epochs,

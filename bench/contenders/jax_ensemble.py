@@ -4,10 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from mlpcore.bench.contenders import jax_peer
-from mlpcore.bench.ensembles import MEMBERS
+from mlpcore.bench.ensembles import members
 from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.job import Job
 from mlpcore.bench.problem import Problem, Weights
@@ -15,18 +14,17 @@ from mlpcore.bench.problem import Problem, Weights
 
 def prepare(problem: Problem, hardware: Hardware) -> Job:
     jax_peer.configure(hardware)
-    one = jax_peer.Network(problem, hardware.is_gpu)
-    states = jax.tree.map(lambda leaf: jnp.stack([leaf] * MEMBERS), one.state)
+    one, count = jax_peer.Network(problem, hardware.is_gpu), members(hardware)
+    states = jax.tree.map(lambda leaf: jnp.stack([leaf] * count), one.state)
     epoch = jax.jit(jax.vmap(one.epoch, in_axes=(0, None, None, 0)), donate_argnums=0)
     x, labels = jnp.asarray(problem.x), jnp.asarray(problem.labels)
-    rng = np.random.default_rng(0)
+    shuffle = jax_peer.shuffler(len(x), hardware.is_gpu, count)
 
     def run(epochs: int) -> Any:
         nonlocal states
         for _ in range(epochs):
             # As in mlpcore, each member goes through the rows in an order of its own.
-            orders = np.array([rng.permutation(len(x)) for _ in range(MEMBERS)], np.int32)
-            states, _ = epoch(states, x, labels, orders.reshape(MEMBERS, -1, problem.case.rows))
+            states, _ = epoch(states, x, labels, shuffle().reshape(count, -1, problem.case.rows))
         return jax.block_until_ready(states)
 
     def last_weights() -> Weights:

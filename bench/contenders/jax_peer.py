@@ -62,6 +62,16 @@ def prepare(problem: Problem, hardware: Hardware) -> Job:
     return Job(run[problem.case.mode](), network.weights, units=problem.case.steps)
 
 
+def shuffler(rows: int, on_gpu: bool, count: int = 1) -> Callable[[], Any]:
+    """Gives `count` new orders of the rows. On the CPU, NumPy shuffles much faster than JAX."""
+    rng = np.random.default_rng(0)
+    if not on_gpu:
+        return lambda: np.array([rng.permutation(rows) for _ in range(count)], np.int32)
+    each = jax.vmap(lambda key: jax.random.permutation(key, rows))
+    orders = jax.jit(lambda seed: each(jax.random.split(jax.random.key(seed), count)))
+    return lambda: orders(int(rng.integers(2**31)))
+
+
 class Network:
     def __init__(self, problem: Problem, on_gpu: bool) -> None:
         self.problem, self.on_gpu = problem, on_gpu
@@ -90,17 +100,11 @@ class Network:
         case = self.problem.case
         compiled = jax.jit(self.epoch, donate_argnums=0)
         x, labels = jnp.asarray(self.problem.x), jnp.asarray(self.problem.labels)
-        rng = np.random.default_rng(0)
-        shuffle_on_card = jax.jit(lambda seed: jax.random.permutation(jax.random.key(seed), len(x)))
+        shuffle = shuffler(len(x), self.on_gpu)
 
         def run(epochs: int) -> None:
             for _ in range(epochs):
-                # On the CPU, NumPy shuffles much faster than JAX does.
-                if self.on_gpu:
-                    order = shuffle_on_card(int(rng.integers(2**31)))
-                else:
-                    order = rng.permutation(len(x)).astype(np.int32)
-                self.state, _ = compiled(self.state, x, labels, order.reshape(-1, case.rows))
+                self.state, _ = compiled(self.state, x, labels, shuffle().reshape(-1, case.rows))
             jax.block_until_ready(self.state)
 
         return run

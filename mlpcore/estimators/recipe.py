@@ -103,10 +103,11 @@ def train(
     batches = -(-count // batch_size)
     epochs = max(_EPOCHS, _LEAST_STEPS // max(batches, 3))
     epochs = max(1, min(epochs, _MOST_ROWS_SEEN // count))
-    turns = -(-len(ensemble) // budget.threads)
+    at_once = budget.threads if ensemble.device == "cpu" else len(ensemble)
+    turns = -(-len(ensemble) // at_once)
     deadline = time.monotonic() + budget.seconds
     schedules = [
-        _Annealing(epochs * batches, deadline, turns - position // budget.threads)
+        _Annealing(epochs * batches, deadline, turns - position // at_once)
         for position in range(len(ensemble))
     ]
     # More often at first, since a few noisy rows are learned by heart within a few epochs.

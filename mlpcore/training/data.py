@@ -20,7 +20,8 @@ from mlpcore.inputs import converted, host_array, real_array
 from mlpcore.training.shards import Part, Shards
 
 Index = NDArray[np.int64]
-_PIECE_VALUES = 1 << 20
+# Each check on a card costs a wait, so its pieces are large, and small data is checked on the host.
+_PIECE_VALUES, _CARD_PIECE_VALUES, _FETCHED_VALUES = 1 << 20, 1 << 26, 1 << 17
 
 
 class Column(NamedTuple):
@@ -36,10 +37,17 @@ class Column(NamedTuple):
     def name(self) -> str:
         return f"data/{self.label}"
 
+    def to_check(self) -> Array:
+        values = self.values
+        is_fetched = type(values) is not np.ndarray and values.size <= _FETCHED_VALUES
+        return dispatch.to_host(values) if is_fetched else values
+
     def pieces(self) -> Iterator[tuple[int, Array]]:
         rows, width = self.values.shape
-        size = max(1, _PIECE_VALUES // width)
-        return ((start, self.values[start : start + size]) for start in range(0, rows, size))
+        values = self.to_check()
+        most = _PIECE_VALUES if isinstance(values, np.ndarray) else _CARD_PIECE_VALUES
+        size = max(1, most // width)
+        return ((start, values[start : start + size]) for start in range(0, rows, size))
 
     def require(self, holds: Callable[[Array], Array], expected: str) -> None:
         """Name the first row where `holds`, given a matrix, is not true throughout."""
@@ -60,7 +68,7 @@ class Column(NamedTuple):
         if self.values.dtype.itemsize > np.dtype(self.dtype).itemsize:
             largest = float(np.finfo(self.dtype).max)
             self.require(lambda v: abs(v) <= largest, f"training needs finite {self.dtype} numbers")
-        elif self.values.size > _PIECE_VALUES or not np.isfinite(self.values).all():
+        elif self.values.size > _PIECE_VALUES or not np.isfinite(self.to_check()).all():
             self.require(np.isfinite, "training needs finite numbers")
 
 

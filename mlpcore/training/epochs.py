@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mlpcore.backends.dispatch import Place
+from mlpcore.backends import programs
+from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.optimizers import Optimizer
-from mlpcore.randomness import generator
+from mlpcore.randomness import order_keys
 from mlpcore.training.data import Dataset, Index
+from mlpcore.training.order import Shuffle
 from mlpcore.training.problem import Problem
 from mlpcore.training.recording import WEIGHT
+from mlpcore.training.runs import Running
 from mlpcore.training.shards import Part
 from mlpcore.training.stepping import Stepper
 from mlpcore.training.tables import Tables
@@ -49,7 +52,8 @@ class ArrayEpochs:
         self.place: Place = problem.place(self.task, data, self.size)
         self.trainer = problem.trainer(self.task, optimizer, self.place)
         most = max(1, min(self.full_batches, self.trainer.steps_in_a_call(self.size)))
-        self.tables = Tables(data, self.place, self.size, most)
+        self.tables = Tables(data, self.place, self.size, most, problem.company)
+        self._orders = {axis: self._order(axis) for axis in data.totals}
         self._bound: dict[tuple[int, ...], Steps] = {}
 
     def _division(self, batch_size: int) -> tuple[int, int]:
@@ -64,20 +68,23 @@ class ArrayEpochs:
             return full - 1, batch_size + 1  # one row has no variance
         return full, left
 
-    def _orders(self) -> dict[Rows, Index]:
+    def _order(self, axis: Rows) -> Shuffle | Index:
+        total, length = self.data.totals[axis], self.data.lengths[axis]
+        needed = total if axis == self.data.longest else self.batches * self.size[axis]
+        passes, subset = -(-needed // total), self.data.subsets.get(axis)
+        if not self.shuffle or total <= self.size[axis]:
+            return np.tile(np.arange(length) if subset is None else subset, passes)
+        is_interpreted = isinstance(self.trainer.program, programs.Interpreted)
+        place = CPU if is_interpreted or self.tables.is_staged(axis) else self.place
+        return Shuffle(length, passes, subset, place, self.problem.compiled)
+
+    def _shuffling(self) -> Running[dict[Rows, Array]]:
         clock, orders = self.problem.model.clock, {}
-        rank = self.problem.ranks.rank
-        rng = generator(clock.seed, "order", clock.epoch, *([rank] if rank else []))
-        for axis, total in self.data.totals.items():
-            length = self.data.lengths[axis]
-            needed = total if axis == self.data.longest else self.batches * self.size[axis]
-            mixed = self.shuffle and total > self.size[axis]
-            passes = [
-                rng.permutation(length) if mixed else np.arange(length)
-                for _ in range(0, needed, total)
-            ]
-            order = passes[0] if len(passes) == 1 else np.concatenate(passes)
-            orders[axis] = self.data.subsets[axis][order] if axis in self.data.subsets else order
+        for stream, (axis, order) in enumerate(self._orders.items()):
+            stream += self.problem.ranks.rank * len(self._orders)
+            if isinstance(order, Shuffle):
+                yield order.anew(order_keys(clock.seed, clock.epoch, stream, order.passes))
+            orders[axis] = order.rows if isinstance(order, Shuffle) else order
         return orders
 
     def _steps(self, capacity: int, batch: dict[Rows, int]) -> Steps:
@@ -93,16 +100,16 @@ class ArrayEpochs:
             self._bound[key] = steps
         return self._bound[key]
 
-    def _load(self, steps: Steps, axis: Rows, part: Part, order: Index) -> None:
+    def _load(self, steps: Steps, axis: Rows, part: Part, order: Array) -> None:
         if part.own:
             rows = order[part.own.start : part.own.stop]
             steps.write(order_name(axis), self.tables.ready(axis, rows))
         for name, number in part.inputs(axis).items():
             steps.write(name, number)
 
-    def run(self, position: Position) -> Iterator[None]:
-        """Finish the epoch from `position`, pausing after each native call."""
-        orders = self._orders()
+    def run(self, position: Position, pause: Callable[[], bool]) -> Running[bool]:
+        """Go on from `position` to the epoch's end, unless `pause` says to stop after a run."""
+        orders = yield from self._shuffling()
         while position.batches < self.batches:
             full_left = self.full_batches - position.batches
             is_last = full_left == 0
@@ -118,7 +125,7 @@ class ArrayEpochs:
             steps = self._steps(capacity, {a: len(part.own) // count for a, part in parts.items()})
             for axis, part in parts.items():
                 self._load(steps, axis, part, orders[axis])
-            losses = steps.run(count, self.optimizer, self.problem.model.clock).astype(float)
+            losses = yield from steps.running(count, self.optimizer, self.problem.model.clock)
             if WEIGHT in steps.arrays:
                 weights = steps.read(WEIGHT, count).astype(float)
             else:
@@ -126,7 +133,9 @@ class ArrayEpochs:
             position.batches += count
             position.loss += float((losses * weights).sum())
             position.weight += float(weights.sum())
-            yield
+            if pause():
+                return False
+        return True
 
 
 class IterableEpochs:
@@ -138,15 +147,17 @@ class IterableEpochs:
         self.batches = 0
         """Unknown until one epoch has run."""
 
-    def run(self, position: Position) -> Iterator[None]:
+    def run(self, position: Position, pause: Callable[[], bool]) -> Running[bool]:
         for item in self.source:
             data = self.problem.dataset_of_item(item, f"batch {position.batches}")
-            result = self.stepper.step(data, self.optimizer)
+            result = yield from self.stepper.step(data, self.optimizer)
             weight, self.place = self.stepper.weight(data), self.stepper.steps.place
             position.batches += 1
             position.loss += weight * (result["loss"] if isinstance(result, dict) else result)
             position.weight += weight
-            yield
+            if pause():
+                return False
         if not position.batches:
             raise ValueError("the iterable of batches is empty")
         self.batches = position.batches
+        return True

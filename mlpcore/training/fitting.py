@@ -24,6 +24,7 @@ from mlpcore.training.options import Options
 from mlpcore.training.problem import Problem
 from mlpcore.training.progress import ProgressBar
 from mlpcore.training.recording import LOSS
+from mlpcore.training.runs import Running
 from mlpcore.training.snapshot import Snapshot
 from mlpcore.training.splitting import split
 from mlpcore.training.trainer import DivergenceError
@@ -44,7 +45,9 @@ class Fit:
         if y is None and isinstance(x, Iterable) and not is_array:
             self._check_for_iterable(sample_weight)
         else:
-            self.data = problem.dataset(x, y, sample_weight, options.rows)
+            sources = x, y, sample_weight
+            whole = problem.company.once(lambda: problem.checked(*sources), *sources)
+            self.data = problem.narrowed(whole, options.rows)
         if options.validation is not None and options.fraction is None:
             self.held_out = self._read_validation(problem)
         self.epochs = options.epoch_count(self.data is None and isinstance(x, Iterator))
@@ -87,7 +90,7 @@ class Fit:
         if self.problem.largest_weight(data, what) == 0:
             raise ValueError(f"every {what} has weight 0")
 
-    def run(self, contents: Callable[[], Contents], chosen_seed: int | None) -> History:
+    def run(self, contents: Callable[[], Contents], chosen_seed: int | None) -> Running[History]:
         """A checkpoint holds the model's `contents`, and belongs to the seed that was chosen."""
         model, optimizer = self.problem.model, self.options.optimizer
         try:
@@ -96,7 +99,7 @@ class Fit:
             else:
                 checkpoint = self._resumed(contents, chosen_seed)
                 self._follow_first_rank()
-                self._descend(optimizer, checkpoint)
+                yield from self._descend(optimizer, checkpoint)
         except DivergenceError as error:
             raise self._diverged(error.step) from None
         finally:
@@ -156,28 +159,31 @@ class Fit:
                 lambda loss: self._end_epoch(loss, whole.place) or self._must_stop(),
             )
 
-    def _descend(self, optimizer: Optimizer, checkpoint: Checkpoint | None) -> None:
+    def _descend(self, optimizer: Optimizer, checkpoint: Checkpoint | None) -> Running[None]:
         self._split()
         epochs = self._epochs(optimizer)
         if checkpoint is None:
-            self._run_epochs(epochs, None)
+            yield from self._run_epochs(epochs, None)
         else:
             with checkpoint.keeping(self.state):
-                self._run_epochs(epochs, checkpoint)
+                yield from self._run_epochs(epochs, checkpoint)
 
     def _run_epochs(
         self, epochs: ArrayEpochs | IterableEpochs, checkpoint: Checkpoint | None
-    ) -> None:
+    ) -> Running[None]:
         state, stopped = self.state, self._is_out_of_patience()
+
+        def pause() -> bool:
+            nonlocal stopped
+            share = state.position.batches / epochs.batches if epochs.batches else 0
+            self.bar.update(state.history, share)
+            if checkpoint:
+                checkpoint.save_if_due(state)
+            stopped = self._must_stop()
+            return stopped and share != 1
+
         while len(state.history.loss) < self.epochs and not stopped:
-            for _ in epochs.run(state.position):
-                share = state.position.batches / epochs.batches if epochs.batches else 0
-                self.bar.update(state.history, share)
-                if checkpoint:
-                    checkpoint.save_if_due(state)
-                if (stopped := self._must_stop()) and share != 1:
-                    break
-            else:
+            if (yield from epochs.run(state.position, pause)):
                 done, state.position = state.position, Position()
                 self.problem.model.clock.epoch += 1
                 stopped |= self._end_epoch(done.loss / (done.weight or 1), epochs.place)

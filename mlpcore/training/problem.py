@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from mlpcore.backends import programs
 from mlpcore.backends.cpu import host
 from mlpcore.backends.dispatch import Place, beside
 from mlpcore.backends.graph.cutting import looks_up_rows
@@ -16,6 +18,7 @@ from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.optimizers import Optimizer
 from mlpcore.placement import GPU_STEP_WORK
 from mlpcore.training import recording
+from mlpcore.training.company import Company
 from mlpcore.training.data import Dataset
 from mlpcore.training.model import Model, Prefixes
 from mlpcore.training.ranks import ALONE, Ranks
@@ -42,26 +45,44 @@ class Problem:
         train: Prefixes,
         class_weight: Any = None,
         ranks: Ranks = ALONE,
+        company: Company | None = None,
     ) -> None:
         self.model, self.view, self.objective, self.ranks = model, view, objective, ranks
         self.learned, self.statistics = model.selected(train)
-        self.class_weight = class_weight
+        self.class_weight, self.company = class_weight, company or Company()
         self.supervised = objective if isinstance(objective, Supervised) else None
         self.fixed_loss = self.supervised.fixed_name if self.supervised else None
         """The name of a loss whose record can be kept. A user's may capture what changes."""
 
+    @property
+    def compiled(self) -> programs.Compiled:
+        compiled = self.model.placement.compiled
+        if isinstance(compiled, programs.Everywhere):
+            return replace(compiled, members=self.company.members)
+        return compiled
+
     def dataset(
         self, x: Any, y: Any = None, sample_weight: Any = None, rows: Any = None
     ) -> Dataset:
+        return self.narrowed(self.checked(x, y, sample_weight), rows)
+
+    def checked(self, x: Any, y: Any, sample_weight: Any) -> Dataset:
         if self.supervised:
             if type(x) is np.ndarray:
-                return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
+                return self.supervised.dataset(x, y, sample_weight)
             with beside(x):  # the data is checked where it is
-                return self.supervised.dataset(x, y, sample_weight, self.class_weight, rows)
+                return self.supervised.dataset(x, y, sample_weight)
         if y is not None or sample_weight is not None or self.class_weight is not None:
             raise TypeError("with objective=, targets and weights go in the dict of data")
-        data = Dataset.of(x, self.model.dtype)
-        return data if rows is None else data.chosen(rows)
+        return Dataset.of(x, self.model.dtype)
+
+    def narrowed(self, data: Dataset, rows: Any) -> Dataset:
+        """With these rows alone, if any are given, and with the weights of their classes."""
+        data = data if rows is None else data.chosen(rows)
+        if self.class_weight is None or not self.supervised:
+            return data
+        with beside(data.columns[0].values):
+            return self.supervised.weighted_by_class(data, self.class_weight)
 
     def dataset_of_item(self, item: Any, what: str) -> Dataset:
         """From one batch of an iterable, or a validation set. Errors name it as `what`."""
@@ -117,7 +138,7 @@ class Problem:
         return placement.place or placement.choose(first, task.work(rows) > GPU_STEP_WORK)
 
     def trainer(self, task: Task, optimizer: Optimizer, place: Place) -> Trainer:
-        compiled = self.model.placement.compiled
+        compiled = self.compiled
         objective = tuple(task.graph.items()), task.learned, task.hidden
         where = place.key, compiled, host.target(), self.ranks.key
         key = "trainer", objective, optimizer.structure, where

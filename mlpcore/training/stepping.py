@@ -14,6 +14,7 @@ from mlpcore.optimizers import Optimizer
 from mlpcore.training.data import Dataset
 from mlpcore.training.problem import Problem
 from mlpcore.training.recording import VALUE, WEIGHT, Task, handed_back
+from mlpcore.training.runs import Running
 from mlpcore.training.trainer import Steps
 from mlpcore.training.update import order_name
 
@@ -30,7 +31,7 @@ class Stepper:
         self._bound: dict[Hashable, tuple[Steps, list[str]]] = {}
         self._varying = VaryingConstants()
 
-    def step(self, data: Dataset, optimizer: Optimizer) -> float | dict[str, Any]:
+    def step(self, data: Dataset, optimizer: Optimizer) -> Running[float | dict[str, Any]]:
         problem, numbers, task = self.problem, data.numbers, None
         problem.largest_weight(data, "row of the batch")  # 0 is allowed, and changes nothing
         key: tuple[Any, ...] = (
@@ -53,7 +54,7 @@ class Stepper:
         steps, values = bound
         self.steps = steps
         _load(steps, data, numbers)
-        loss = float(steps.run(1, optimizer, problem.model.clock)[0])
+        loss = float((yield from steps.running(1, optimizer, problem.model.clock))[0])
         if not values:
             return loss
         further = (handed_back(name, np.array(to_host(steps.arrays[name]))) for name in values)
@@ -67,7 +68,7 @@ class Stepper:
 
     def _bind(self, task: Task, data: Dataset, optimizer: Optimizer) -> tuple[Steps, list[str]]:
         place = self.problem.place(task, data, data.lengths)
-        tables = {c.name: place.put(np.empty(c.values.shape, c.dtype)) for c in data.columns}
+        tables = {c.name: place.zeros(c.values.shape, c.dtype) for c in data.columns}
         trainer = self.problem.trainer(task, optimizer, place)
         steps = Steps(trainer, task.stores, self.problem.model.clock, tables, data.lengths, 1)
         for axis, length in data.lengths.items():

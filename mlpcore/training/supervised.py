@@ -77,9 +77,7 @@ class Supervised:
         each = xp.astype(each, output.dtype)
         return each if each.ndim == 1 else xp.mean(each, axis=1)  # type: ignore[no-any-return]
 
-    def dataset(
-        self, x: Any, y: Any, sample_weight: Any = None, class_weight: Any = None, rows: Any = None
-    ) -> Dataset:
+    def dataset(self, x: Any, y: Any, sample_weight: Any = None) -> Dataset:
         if y is None:
             raise TypeError("y is missing: pass targets, or an objective= with a dict of data")
         dtype, n_out = self.architecture.dtype, self.architecture.n_out
@@ -90,17 +88,16 @@ class Supervised:
         if sample_weight is not None:
             given = _flattened(numbers_of(sample_weight, "sample_weight"), leading)
             columns.append(checked_weights(given, dtype))
-        dataset = Dataset({ROWS.name: tuple(columns)}, dtype)  # which compares the lengths
-        if rows is not None:
-            dataset = dataset.chosen(rows)
-        if class_weight is None:
-            return dataset
-        table = class_table(class_weight, self.class_sizes(dataset))
-        weights = by_class(targets, self.name, n_out, table)
-        if sample_weight is not None:
-            weights = weights * to_host(columns[2].values)[:, 0]
-        weighted = inputs, targets, checked_weights(weights, dtype)
-        return Dataset({ROWS.name: weighted}, dtype, dataset.subsets)
+        return Dataset({ROWS.name: tuple(columns)}, dtype)  # which compares the lengths
+
+    def weighted_by_class(self, data: Dataset, class_weight: Any) -> Dataset:
+        inputs, targets, *given = data.columns
+        table = class_table(class_weight, self.class_sizes(data))
+        weights = by_class(targets, self.name, self.architecture.n_out, table)
+        if given:
+            weights = weights * to_host(given[0].values)[:, 0]
+        weighted = inputs, targets, checked_weights(weights, data.dtype)
+        return Dataset({ROWS.name: weighted}, data.dtype, data.subsets)
 
     def class_sizes(self, data: Dataset) -> Array:
         counted = data.subsets.get(ROWS, slice(None))

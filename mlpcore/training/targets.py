@@ -44,6 +44,7 @@ def _labels(y: Array, classes: int) -> Column:
             'with a single output, use loss="binary_cross_entropy"'
         )
     labels = column(y, "y", ROWS, "int64")
+    y = labels.to_check()
     if y.dtype.kind not in "iu" or y.min() < 0 or y.max() >= classes:
         labels.require(
             lambda v: (v >= 0) & (v < classes) & (np.floor(v) == v),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mlpcore import schedules
 from mlpcore.backends import programs
-from mlpcore.backends.dispatch import Array, Place, to_host
+from mlpcore.backends.dispatch import CPU, Array, Place, to_host
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.optimizers import Optimizer
 from mlpcore.randomness import step_key
@@ -18,6 +18,7 @@ from mlpcore.store import Store
 from mlpcore.training.clock import Clock
 from mlpcore.training.ranks import Ranks
 from mlpcore.training.recording import LOSS, STEP_KEY, WEIGHT, Task
+from mlpcore.training.runs import Run, Running
 from mlpcore.training.slots import provide
 from mlpcore.training.update import DIVERGED, build_update, order_name
 from mlpcore.training.work import CALL_WORK, Work
@@ -105,7 +106,7 @@ class Trainer:
         """The inputs and results that have an item for each step, and the flag of divergence."""
 
         def sequence(height: int, dtype: str) -> Array:
-            return self.place.put(np.zeros((capacity, height, 1), dtype))
+            return self.place.zeros((capacity, height, 1), dtype)
 
         arrays = {order_name(axis): sequence(max(1, n), "int64") for axis, n in batch.items()}
         for name in (LOSS, WEIGHT, _RATE, STEP_KEY.attr):
@@ -134,7 +135,7 @@ class Steps:
         arrays = arrays_at(stores, self.place) | dict(tables) | trainer.buffers(batch, capacity)
         for name, node in inputs.items():
             if name not in arrays:  # a number, which `write` fills
-                arrays[name] = self.place.put(np.zeros(node.shape, node.dtype))
+                arrays[name] = self.place.zeros(cast(tuple[int, int], node.shape), node.dtype)
         rows = dict(batch)
         for name, table in tables.items():
             if name in inputs and isinstance(axis := inputs[name].rows, Rows):
@@ -154,17 +155,17 @@ class Steps:
         """Fill an input: a number for all of it, or the first items of a sequence."""
         if (array := self.arrays.get(name)) is None:
             return
-        with self.place.current():
-            if isinstance(values, np.ndarray):
-                items = values.reshape(-1, *array.shape[1:]).astype(_dtype(array), copy=False)
-                array[: len(items), ...] = self.place.put(items)
-            else:
-                array[...] = values
+        if getattr(values, "ndim", 0):
+            self.place.fill(array, values)
+        elif self.place is CPU:
+            array[...] = values
+        else:
+            self.place.fill(array, np.full(array.shape, values))
 
     def read(self, name: str, steps: int) -> Any:
-        return to_host(self.arrays[name][:steps, 0, 0])
+        return to_host(self.arrays[name])[:steps, 0, 0]
 
-    def run(self, steps: int, optimizer: Optimizer, clock: Clock) -> Any:
+    def running(self, steps: int, optimizer: Optimizer, clock: Clock) -> Running[Any]:
         """Take the steps, and give their losses."""
         if optimizer is not self._optimizer:
             for name, value in optimizer.settings.items():
@@ -178,17 +179,17 @@ class Steps:
         if STEP_KEY.attr in self.arrays:
             counts = np.arange(clock.step, clock.step + steps, dtype=np.uint64)
             self.write(STEP_KEY.attr, step_key(clock.seed, counts))
-        done = steps
+        run, done = Run(self._frame, steps), steps
         for lock in self._locks:
             lock.__enter__()
         try:
-            self._frame.run(steps)
+            yield run
             losses = self.read(LOSS, steps)
             if math.isnan(losses[-1]):
                 done = int(np.isnan(losses).argmax())
                 self.write(DIVERGED, False)
         finally:
-            # Ctrl-C arrives after the native call, whose steps then count like any others.
+            done *= run.is_taken
             clock.step += done
             if schedule is not None:
                 clock.schedules[schedule] = clock.schedules.get(schedule, 0) + done
@@ -199,8 +200,3 @@ class Steps:
         if done < steps:
             raise DivergenceError(clock.step + 1)
         return losses
-
-
-def _dtype(array: Array) -> Any:
-    """As NumPy understands it, whatever the library."""
-    return array.dtype if isinstance(array.dtype, np.dtype) else str(array.dtype).split(".")[-1]

@@ -22,7 +22,8 @@ def worker_for(contender, mode="inference", precision="full"):
     worker = Worker()
     worker.load(asdict(contender), asdict(Hardware("cuda:0", "a card", 0, 0, precision)))
     case = Case(Workload("small", (5, 12, 3), "relu", None, 16, 16), mode, 16, 1 + (mode[0] != "i"))
-    worker.prepare(asdict(case), 1e-4)
+    worker.draw(asdict(case))
+    worker.prepare(1e-4)
     return worker
 
 

@@ -54,9 +54,13 @@ def test_layer_norm_of_neighbouring_floats_of_any_size(evaluate, dtype, copies):
     np.testing.assert_allclose(evaluate(layer_norm(), h), expected, rtol=1e-5)
 
 
-def test_without_epsilon_no_size_matters(evaluate, dtype):
+def test_without_epsilon_no_size_matters(evaluate, dtype, request):
     info = np.finfo(dtype)
-    sizes = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp - 1))[:, None]
+    # CuPy reads a subnormal float32 as zero, as docs/gpu.md says, and a row of zeros has no norm.
+    has_subnormals = request.node.callspec.id != "cupy-float32"
+    sizes = np.ldexp(1.0, np.arange(info.minexp - info.nmant * has_subnormals, info.maxexp - 1))[
+        :, None
+    ]
     h = (sizes * [-3, -1, 1, 3]).astype(dtype)
     for norm in (layer_norm, rms_norm):
         np.testing.assert_allclose(evaluate(norm(eps=0.0), h), STANDARD.repeat(len(h), 0), 1e-6)

@@ -64,6 +64,19 @@ def _dot(a, b, total, precision, _):
     return interpreter.TensorHandle(seen(a) @ seen(b) + total.data, total.dtype.scalar)
 
 
+def _to_bfloat16(x):
+    """To the nearest, as a card does. The interpreter's own truncates."""
+    bits = x.data.view(np.uint32).astype(np.uint64)
+    nearest = np.where(np.isnan(x.data), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return interpreter.TensorHandle(nearest.astype(np.uint16), tl.bfloat16)
+
+
+def _cast(x, to, original=_BUILDER.cast_impl):
+    if x.dtype.is_bf16():
+        return interpreter.TensorHandle((x.data.astype(np.uint32) << 16).view("f"), tl.float32)
+    return _to_bfloat16(x) if to.scalar.is_bf16() else original(x, to)
+
+
 def _fma(a, b, c):
     """Triton's rounds once in float64 too, but takes a long time over it."""
     result = a.data.astype(np.float64) * b.data + c.data
@@ -83,7 +96,7 @@ class _Watch:
             addresses = np.broadcast_to(pointers.data, mask.shape)[mask]
             owner = np.searchsorted(self.starts, addresses, "right") - 1
             assert (owner >= 0).all() and (addresses < self.ends[owner]).all(), "out of bounds"
-            self.touched[kind].append((addresses, np.full(len(addresses), _BUILDER.grid_idx[0])))
+            self.touched[kind].append((addresses, np.full(len(addresses), hash(_BUILDER.grid_idx))))
             return original(pointers, *rest)
 
         return access
@@ -102,10 +115,11 @@ class _Watch:
 @functools.lru_cache(maxsize=256)
 def _function(text):
     names = {"tl": tl, "core": tl.core, "libdevice": _LIBDEVICE, "range": _range}
+    names["gdc_wait"] = lambda: None
     return interpreter.InterpretedFunction(toolchain.function(text, names))
 
 
-def run(request, blocks, addresses, counts, extents):
+def run(request, grid, addresses, counts, extents):
     """`extents` has the first and the last address, plus one, of each array that may be used."""
     pointers = [
         SimpleNamespace(data_ptr=lambda a=address: a, dtype="uint8" if dtype == "bool" else dtype)
@@ -113,12 +127,13 @@ def run(request, blocks, addresses, counts, extents):
     ]
     function, watch = _function(request.text), _Watch(extents)
     replaced = {f"create_masked_{kind}": watch.watching(kind) for kind in ("load", "store")}
+    replaced |= {"create_dot": _dot, "create_fma": _fma, "cast_impl": _cast}
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(_BUILDER, create_dot=_dot, create_fma=_fma, **replaced))
+        stack.enter_context(patch.multiple(_BUILDER, **replaced))
         # TRITON_INTERPRET would do this, but then the process could not compile as well.
         stack.enter_context(patch.multiple(tl, sum=tl.sum.fn, max=tl.max.fn))
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "All-NaN")
-        _Executor(function.rewrite(), function.arg_names, (blocks,))(*pointers, *counts)
+        _Executor(function.rewrite(), function.arg_names, grid)(*pointers, *counts)
     watch.check()

@@ -8,14 +8,19 @@ import pytest
 
 from gpu_support import stand_in
 from mlpcore.backends import dispatch
-from mlpcore.backends.cuda import toolchain
+from mlpcore.backends.cuda import scale, toolchain
+from mlpcore.training import order
 
-_USERS_OF_CUPY = [f"mlpcore.backends.cuda.{name}" for name in ("driver", "workspace", "calls")]
+_USERS_OF_CUPY = [
+    f"mlpcore.backends.cuda.{name}"
+    for name in ("driver", "workspace", "launching", "program", "calls")
+]
 
 
 def _forget_cards():
     dispatch._working_card.cache_clear()
     dispatch._first_card.cache_clear()
+    order._programs.clear()
     sys.modules[_USERS_OF_CUPY[0]].load.cache_clear()
 
 
@@ -28,6 +33,7 @@ def machine(monkeypatch):
     made = stand_in.install(monkeypatch)
     for name in _USERS_OF_CUPY:
         monkeypatch.setattr(import_module(name), "cupy", stand_in.cupy)
+    monkeypatch.setattr(f"{_USERS_OF_CUPY[0]}.library", lambda: stand_in)
     monkeypatch.setattr(toolchain, "binary", stand_in.pretend_binary)
     monkeypatch.setattr(dispatch, "_cuda_process", None)
     monkeypatch.delenv("MLPCORE_DEVICE", raising=False)
@@ -42,6 +48,12 @@ def card(request):
     if request.param == "stand-in":
         request.getfixturevalue("machine")
     return dispatch.card(0)
+
+
+@pytest.fixture
+def tuned_for(monkeypatch):
+    """Makes any number of rows get the kernels of this number, which tests could not afford."""
+    return lambda rows: monkeypatch.setattr(scale, "typical_rows", lambda _: rows)
 
 
 @pytest.fixture

@@ -4,8 +4,10 @@ It is at least as strict as CuPy: host and card arrays do not mix, and work need
 current. Fresh memory is filled with rubbish. `machine.log` lists what would have been queued.
 """
 
+import ctypes
 import functools
 import json
+import re
 import sys
 import weakref
 from dataclasses import dataclass, field
@@ -34,6 +36,7 @@ class Machine:
 
 
 machine = Machine()
+_handles = weakref.WeakValueDictionary()
 
 
 class OutOfMemoryError(MemoryError):
@@ -78,6 +81,7 @@ class Device:
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr, self._captured, self._non_blocking = 0 if null else id(self), None, non_blocking
+        _handles[self.ptr] = self
 
     def __enter__(self):
         self._previous, machine.streams[machine.current] = get_current_stream(), self
@@ -148,39 +152,66 @@ class Function:
         request, self._shared, self._sizes = json.loads(cubin)
         self._request, self._card, self._allowed = Request(*request), machine.current, 48 << 10
         assert self._request.text.startswith(f"def {name}(")
-        self.ptr = self
+        self.ptr = id(self)
+        _handles[self.ptr] = self
 
-    def __call__(self, grid, block, args, shared_mem=0, stream=None):
-        assert block == (32 * self._request.warps,) and self._shared == shared_mem <= self._allowed
-        assert [arg.itemsize for arg in args] == self._sizes and args[-2:] == (0, 0)
-        launch = functools.partial(self._run, *grid, [int(arg) for arg in args[:-2]])
-        stream = stream or get_current_stream()
-        if stream._captured is None:
-            machine.log.append(("kernel", stream.ptr))
-            launch()
-        else:
-            stream._captured.append(launch)
-
-    def _run(self, blocks, args):
+    def _run(self, grid, args):
         from gpu_support import emulator
 
         assert machine.current == self._card, "launched on another card than it was loaded on"
-        matrices, extents = self._request.matrices, []
-        for address, (_, aligned) in zip(args, matrices, strict=False):
+        matrices = self._request.matrices
+        addresses = args[: len(matrices)]
+        for address, (_, aligned) in zip(addresses, matrices, strict=True):
             assert not (aligned and address % ALIGNMENT), "misaligned address"
-            owners = [(a, a + n) for a, n in list(machine.blocks.items()) if a <= address < a + n]
-            assert owners, "the address of freed memory"
-            extents += owners
-        emulator.run(self._request, blocks, args[: len(matrices)], args[len(matrices) :], extents)
+        extents = [_allocation_at(address) for address in addresses]
+        for row in re.findall(r"table \+ (\d+)", self._request.text):
+            listed = (ctypes.c_uint64 * grid[1]).from_address(addresses[0] + 8 * grid[1] * int(row))
+            extents += map(_allocation_at, listed)
+        emulator.run(self._request, grid, addresses, args[len(matrices) :], extents)
+
+
+def _allocation_at(address):
+    owners = [(a, a + n) for a, n in list(machine.blocks.items()) if a <= address < a + n]
+    assert owners, "the address of freed memory"
+    return owners[0]
+
+
+def cuLaunchKernelEx(configuration, handle, parameters, extra):
+    """Of the driver's library."""
+    given, function = configuration.contents, _handles[handle.value]
+    assert tuple(given.block) == (32 * function._request.warps, 1, 1) and given.grid[2] == 1
+    assert function._shared == given.shared_bytes <= function._allowed
+    waits = "gdc_wait()" in function._request.text
+    assert waits or not given.attribute_count, "a kernel that starts early must wait"
+    args = [
+        int.from_bytes(ctypes.string_at(address, size), "little")
+        for address, size in zip(parameters, function._sizes, strict=True)
+    ]
+    assert args[-2:] == [0, 0]
+    launch = functools.partial(function._run, tuple(given.grid[:2]), args[:-2])
+    if given.stream and _handles[given.stream]._captured is not None:
+        _handles[given.stream]._captured.append(launch)
+    else:
+        machine.log.append(("kernel", given.stream or 0))
+        launch()
+    return 0
 
 
 def funcSetAttribute(f, attribute, value):
     assert attribute == 8 and value <= machine.shared_bytes
-    f._allowed = value
+    _handles[f]._allowed = value
 
 
 def deviceGetAttribute(attrib, device):
     return {97: machine.shared_bytes}[attrib]
+
+
+def getDevice():
+    return machine.current
+
+
+def setDevice(device):
+    machine.current = device
 
 
 def getDeviceCount():
@@ -231,13 +262,22 @@ def _on_card(function):
     return call
 
 
+class MemoryPointer:
+    def __init__(self, ptr, device_id):
+        self.ptr, self.device_id = ptr, device_id
+
+    def copy_from_device_async(self, src, size):
+        assert self.device_id == src.device_id == machine.current
+        ctypes.memmove(self.ptr, src.ptr, size)
+
+
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, values, card):
         self._values, self._card = values, card
         self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
         self.size, self.itemsize, self.nbytes = values.size, values.itemsize, values.nbytes
         self.flags, self.device = values.flags, Device(card)
-        self.data = SimpleNamespace(ptr=values.ctypes.data, device_id=card)
+        self.data = MemoryPointer(values.ctypes.data, card)
 
     def __getattr__(self, name):
         if name not in ("all", "any", "astype", "copy", "fill", "max", "min", "ravel", "sum"):
@@ -292,6 +332,11 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape):
         return _adopted(self._values.reshape(*shape), self._card)
 
+    def set(self, arr):
+        assert (arr.shape, arr.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        machine.log.append(("to card", True))
+        _opened(self)[...] = arr
+
     def get(self):
         machine.log.append(("to host",))
         return self._values.copy()
@@ -342,8 +387,10 @@ def _named(*members, **more):
 
 
 _runtime = _named(deviceGetAttribute, getDeviceCount, getDeviceProperties, driverGetVersion)
+_runtime |= _named(getDevice, setDevice)
 _driver = _named(funcSetAttribute, CUDADriverError)
 _cuda = SimpleNamespace(
+    **_named(MemoryPointer),
     **_named(Device, Stream, Event, Module, Function, Graph, get_current_stream, get_elapsed_time),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(**_runtime, cudaDevAttrMaxSharedMemoryPerBlockOptin=97),

@@ -9,7 +9,8 @@ import mmap
 
 import numpy as np
 
-from mlpcore.backends.cpu import cache, codegen, memory, program, threads
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import codegen, memory, program, threads
 from mlpcore.backends.cpu.layout import Layout, itemsize, padded_stride
 from mlpcore.backends.cpu.runtime import address, runtime
 from mlpcore.backends.cpu.tile import Tile

@@ -26,7 +26,8 @@ import numpy as np
 from textbook import ACTIVATIONS, assert_matches, forward
 
 import mlpcore
-from mlpcore.backends.cpu import cache, host, jit, program
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import host, jit, program
 
 CACHE_BYTES = 1 << 20
 THREADS = ["call", "call", "make", "compile", "train", "fork"]

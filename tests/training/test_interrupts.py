@@ -59,7 +59,7 @@ def test_an_interrupted_interpreter_counts_the_steps_that_it_took(monkeypatch):
 
     monkeypatch.setattr(Interpreter, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        net.fit(x, x, batch_size=1)
+        net.fit(x, x, batch_size=1, shuffle=False)
     assert net._model.clock.step == 7  # with the one that was begun
 
 

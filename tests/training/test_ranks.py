@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import rank_cases as cases
 from mpi_kit import run_ranks
-from training_kit import distance
+from training_kit import distance, permutation
 
 from mlpcore import SGD, Adam, Group
 from mlpcore.backends.cpu.host import core_count
-from mlpcore.randomness import generator
+from mlpcore.randomness import order_keys
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +82,10 @@ def test_each_rank_shuffles_its_rows_anew_in_each_epoch(results):
     case = cases.TRAINING["compiled"]
     net = case.make()
     for epoch in range(2):
-        rngs = generator(0, "order", epoch), generator(0, "order", epoch, 1)
-        shards = [rng.permutation(case.rows_of(rank)) for rank, rng in enumerate(rngs)]
+        shards = [
+            np.asarray(rows)[permutation(len(rows), order_keys(0, epoch, rank, 1))]
+            for rank, rows in enumerate(map(case.rows_of, range(2)))
+        ]
         case.fit(net, batch_order(shards, 12, True), shuffle=False, epochs=1)
     assert distance(agreed(results["shuffled"])["weights"], net.state_dict()) < 1e-12
 

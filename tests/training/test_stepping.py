@@ -58,7 +58,7 @@ def test_new_rates_and_batch_sizes_compile_nothing(builds):
     for rows in range(1, 30):
         net.step(X[:rows], Y[:rows], optimizer=Adam(1 / (100 + rows)))
     net.fit(X, Y, batch_size=13)
-    assert len(builds) == 1
+    assert sum("loss" in graph for graph in builds) == 1
 
 
 @pytest.mark.parametrize("captured", [np.array(2.5), np.array([2.5, 3.5, 4.5])])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from running import ROWS
 
-from mlpcore.backends.cpu import cache
+from mlpcore.backends import cache
 from mlpcore.backends.cpu.program import Program
 from mlpcore.backends.graph.nodes import Graph
 from mlpcore.backends.graph.recorded import placeholder

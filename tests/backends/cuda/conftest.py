@@ -1,5 +1,5 @@
 import pytest
-from gpu_support.fixtures import card, machine, triton  # noqa: F401
+from gpu_support.fixtures import card, machine, triton, tuned_for  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -5,25 +5,30 @@ import pytest
 
 import mlpcore
 from mlpcore.backends import programs
-from mlpcore.backends.cuda import toolchain
+from mlpcore.backends.cuda import scale, toolchain
 from mlpcore.backends.cuda.fitting import MOST_SPILLED_BYTES
 from mlpcore.backends.cuda.plan import Card
 from mlpcore.backends.cuda.planner import make_plan
+from mlpcore.backends.cuda.scale import Scale
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Rows
 
 A100, H100 = Card(80, 163 << 10), Card(90, 227 << 10)
 both_cards = pytest.mark.parametrize("target", [A100, H100], ids=["sm_80", "sm_90"])
 ROWS = Rows()
-LONG = frozenset({ROWS})
+LONG = Scale(frozenset({(ROWS, scale.LONG)}))
 
 
 def forward(*description, **options):
     return mlpcore.MLP(*description, device="cpu", seed=0, **options)._architecture().forward
 
 
+def plan_of_call(graph, target, precision="full"):
+    return make_plan(graph, target, LONG, precision, standing=frozenset(graph.inputs()) - {"x"})
+
+
 def assert_fits(plan, target):
-    for launch in plan.launches:
+    for launch in plan.setup + plan.launches:
         binary = launch.binary
         assert binary.cubin.startswith(b"\x7fELF")
         assert binary.shared_bytes <= target.shared_bytes
@@ -35,18 +40,18 @@ def assert_fits(plan, target):
 
 @both_cards
 def test_a_narrow_network_is_one_kernel_that_stores_only_its_output(target):
-    plan = make_plan(forward([32, 64, 64, 64, 64, 4]), target, long=LONG)
+    plan = plan_of_call(forward([32, 64, 64, 64, 64, 4]), target)
     assert_fits(plan, target)
     assert len(plan.launches) == 1
-    assert all(buffer.name for buffer in plan.buffers)
+    assert {buffer.name for buffer in plan.buffers if buffer.rows.axis == ROWS} == {"x", "y"}
 
 
 @both_cards
 @pytest.mark.parametrize("precision", ["full", "tf32", "bf16"])
 def test_a_wide_network_is_a_kernel_for_each_product(target, precision):
-    plan = make_plan(forward([784, 1024, 10]), target, precision, long=LONG)
+    plan = plan_of_call(forward([784, 1024, 10]), target, precision)
     assert_fits(plan, target)
-    assert len(plan.launches) == 2
+    assert len(plan.launches) == 2 + (precision == "bf16")  # which first rounds its input
 
 
 @pytest.mark.parametrize(
@@ -69,9 +74,10 @@ def test_training_steps_fit(monkeypatch, target, norm, dtype, long):
     x = np.random.default_rng(0).standard_normal((6, 20))
     net.fit(x, np.arange(6) % 3, loss="cross_entropy", epochs=1, progress=False)
     graph, in_place = next(each for each in built if each[1])
-    axes = frozenset(n.rows for n in graph.nodes() if long and isinstance(n.rows, Rows))
     sequences = frozenset(name for name in graph.inputs() if name.startswith("order/"))
-    assert_fits(make_plan(graph, target, "full", in_place, sequences, axes), target)
+    assert_fits(
+        make_plan(graph, target, LONG if long else Scale(), "full", in_place, sequences), target
+    )
 
 
 @pytest.mark.parametrize(("target", "dtype"), [(A100, "float64"), (H100, "float32")])
@@ -89,22 +95,34 @@ def test_every_operation_compiles(target, dtype):
     graph |= {f"as {other}": prim.astype(x, other) for other in prim.DTYPES}
     graph["moved"] = prim.transpose(prim.scatter_add(prim.concat([x, x]), index, 5))
     graph["picked"] = prim.columns(prim.gather(graph["moved"], index), [2, 0])
-    plan = make_plan(graph, target)
+    plan = make_plan(graph, target, Scale())
     assert all(launch.binary.shared_bytes <= target.shared_bytes for launch in plan.launches)
     assert {buffer.name for buffer in plan.buffers} >= graph.keys()
 
 
 def test_what_is_too_large_for_a_card_is_made_smaller():
     graph, small = forward([128, 128, 128]), Card(80, 40 << 10)
-    assert len(make_plan(graph, Card(80, 1 << 30)).launches) == 1
-    plan = make_plan(graph, small)
+    assert len(make_plan(graph, Card(80, 1 << 30), Scale()).launches) == 1
+    plan = make_plan(graph, small, Scale())
     assert_fits(plan, small)
     assert len(plan.launches) == 2
 
 
 def test_choices_come_from_the_disk_the_second_time(monkeypatch):
     graph, small = forward([128, 128, 128]), Card(80, 40 << 10)
-    first = make_plan(graph, small)
+    first = make_plan(graph, small, Scale())
     toolchain.binary.cache_clear()
     monkeypatch.setattr(toolchain, "_compiled", lambda request: pytest.fail("it compiled again"))
-    assert make_plan(graph, small) == first
+    assert make_plan(graph, small, Scale()) == first
+
+
+def test_descriptors_are_offset_in_32_bits_and_other_additions_are_left_alone():
+    first, second = 0x8000002000000002 - 2**64, 0x4000004000000100
+    ptx = f"""add.s64 %rd7, %rd3, {first};
+        add.s64 %rd8, %rd3, {second};
+        add.s64 %rd70, %rd3, {second};
+        wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 {{%r1}}, %rd7, %rd8, 0, 1, 1;"""
+    mended = toolchain.with_safe_descriptors(ptx).splitlines()
+    assert mended[0].endswith(f"low, 2; mov.b64 %rd7, {{low, {0x80000020}}}; }}")
+    assert mended[1].endswith(f"low, 256; mov.b64 %rd8, {{low, {0x40000040}}}; }}")
+    assert mended[2:] == ptx.splitlines()[2:]

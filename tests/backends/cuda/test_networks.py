@@ -5,7 +5,7 @@ import pytest
 
 import mlpcore
 from mlpcore import MLP, Activation, Adam, Linear, Sequential
-from mlpcore.backends.cuda import program
+from mlpcore.backends.cuda import scale
 
 WIDTHS = [1, 2, 7, 16, 33, 64, 100, 129, 150]
 ACTIVATIONS = ["relu", "tanh", "gelu", "silu", "softplus", "sin", "elu", "softmax"]
@@ -31,17 +31,12 @@ def assert_same_state(ours, theirs, tolerance):
         np.testing.assert_allclose(ours.state_dict()[key], expected, 0, tolerance, err_msg=key)
 
 
-@pytest.fixture
-def long_from(monkeypatch):
-    """Lowers the number of rows from which kernels have tall tiles and sliced products."""
-    return lambda rows: monkeypatch.setattr(program, "LONG", rows)
-
-
 @pytest.mark.parametrize("seed", range(8))
-def test_inference(card, long_from, seed):
+def test_inference(card, tuned_for, seed):
     (ours, theirs), x, _ = generated(seed, "float32")
-    long_from(100)
     for rows in (x[:1], x, np.tile(x, (4, 1))):
+        if len(rows) > len(x):
+            tuned_for([scale.MEDIUM, scale.LONG][seed // 2 % 2])
         np.testing.assert_allclose(ours(rows), theirs(rows), 1e-4, 1e-5, strict=True)
 
 
@@ -61,8 +56,8 @@ def test_training(card, seed):
 
 
 @pytest.mark.parametrize("norm", [None, "batch"])
-def test_training_on_a_long_batch(card, long_from, norm):
-    long_from(100)
+def test_training_on_a_long_batch(card, tuned_for, norm):
+    tuned_for(4096)
     ours, theirs = pair(lambda **where: MLP([5, 140 if norm else 40, 3], "tanh", norm, **where))
     x = np.random.default_rng(0).standard_normal((150, 5))
     for net in (ours, theirs):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlpcore.backends import dispatch, programs
-from mlpcore.backends.cuda import arithmetic, codegen, program
+from mlpcore.backends.cuda import arithmetic, codegen, scale
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Rows
 
@@ -35,12 +35,15 @@ def normal(*shape, dtype="float32"):
 
 def test_every_primitive_has_a_lowering():
     lowered = arithmetic.RULES.keys() | codegen.HEADS.keys() | prim.GIVEN | prim.IMPLICIT
-    assert prim.PRIMITIVES - lowered == {"stop_gradient"}
+    assert prim.PRIMITIVES - lowered == {"stop_gradient", *prim.REDUCTIONS}
 
 
 @pytest.mark.parametrize("dtype", prim.FLOATS)
 def test_functions_of_floats_at_special_values(card, dtype):
     arrays = dict(zip("ab", np.meshgrid(*[np.array(SPECIAL, dtype)] * 2), strict=True))
+    a, b = given(arrays, len(SPECIAL))
+    of_weights = Graph(divide=prim.elementwise("divide", a, b), sqrt=prim.elementwise("sqrt", a))
+    agree(card, of_weights, arrays, {})
     a, b = given(arrays)
     ops = sorted(prim.FLOAT_ONLY | prim.ARITHMETIC | prim.COMPARISONS)
     graph = Graph({op: prim.elementwise(op, *((a,) if op in UNARY else (a, b))) for op in ops})
@@ -109,8 +112,8 @@ def test_products_of_each_form(card, rows, inner, width, dtype):
 
 
 @pytest.mark.parametrize(("rows", "left", "right"), [(70, 5, 1), (4200, 130, 20)])
-def test_sums_over_a_long_batch_are_formed_in_slices(card, monkeypatch, rows, left, right):
-    monkeypatch.setattr(program, "LONG", 64)
+def test_sums_over_a_long_batch_are_formed_in_slices(card, tuned_for, rows, left, right):
+    tuned_for(scale.LONG if rows < 100 else 4096)
     arrays = {"a": normal(rows, left), "b": normal(rows, right)}
     a, b = given(arrays)
     graph = Graph(product=prim.matmul("tn", a, b), sums=prim.reduce("sum", a, 0))
@@ -138,3 +141,13 @@ def test_moves(card, width):
         captured=prim.elementwise("add", x, prim.array(normal(1, width))),
     )
     agree(card, graph, arrays, {ROWS: 35}, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [scale.SHORT, scale.LONG])
+@pytest.mark.parametrize("width", [20, 140])
+def test_products_keep_infinities_and_the_largest_floats(card, tuned_for, rows, width):
+    tuned_for(rows)
+    arrays = {"x": normal(5, 9), "w": normal(width, 9).clip(-1, 1) / 4}
+    arrays["x"][:4, 0] = np.inf, -np.inf, np.nan, np.finfo("float32").max
+    x, w = prim.input_("x", (ROWS, 9), "float32"), prim.input_("w", (width, 9), "float32")
+    agree(card, Graph(y=prim.matmul("nt", x, w)), arrays, {ROWS: 5}, 2e-5, 1e-6)

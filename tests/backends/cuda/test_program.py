@@ -67,7 +67,7 @@ def test_arrays_that_a_kernel_would_misread_are_refused(card, change, rows, mess
         running_total(card).bind(arrays | change(card.put), {ROWS: rows})
 
 
-@pytest.mark.parametrize("widths", [[8, 5], [8, 130, 130, 5]], ids=["launched", "replayed"])
+@pytest.mark.parametrize("widths", [[8, 5], [8, 130, 130, 130, 50]], ids=["launched", "replayed"])
 def test_repeated_calls_on_any_layout_keep_earlier_results(card, widths):
     net = mlpcore.MLP(widths, device="cuda", compile=True, seed=0)
     x = card.put(X)
@@ -84,28 +84,30 @@ def test_repeated_calls_on_any_layout_keep_earlier_results(card, widths):
         np.testing.assert_allclose(dispatch.to_host(result), expected, 1e-4, 1e-5)
 
 
-def test_a_replayed_call_sees_new_weights(card):
+@pytest.mark.parametrize("rows", [2, 40], ids=["as they are", "split once"])
+def test_a_repeated_call_sees_new_weights(card, rows):
+    x = card.put(X[:rows])
     net, other = (
         mlpcore.MLP([8, 130, 130, 5], device="cuda", compile=True, seed=s) for s in (0, 1)
     )
     for change in (lambda: net.blend(other, 0.5), lambda: net.load_state_dict(other.state_dict())):
-        before = [net(X[:2]) for _ in range(2)][-1]
+        before = [net(x) for _ in range(2)][-1].get()
         change()
-        np.testing.assert_allclose(net(X[:2]), net.eager(X[:2]), 1e-4, 1e-5)
-        assert np.abs(net(X[:2]) - before).max() > 0.01
+        np.testing.assert_allclose(net(x).get(), net.eager(X[:rows]), 1e-4, 1e-5)
+        assert np.abs(net(x).get() - before).max() > 0.01
 
 
-def test_small_calls_are_one_graph_on_the_callers_stream_and_never_wait(machine):
-    net = mlpcore.MLP([8, 130, 130, 5], device="cuda:1", compile=True, seed=0)
+def test_the_inner_kernels_of_a_call_are_a_graph_on_the_callers_stream_and_never_wait(machine):
+    net = mlpcore.MLP([8, 130, 130, 130, 50], device="cuda:1", compile=True, seed=0)
     x = dispatch.card(1).put(X[:2])
     with stand_in.Device(1), stand_in.Stream() as stream:
         net(x), net(x)
         machine.log.clear()
         net(x)
-    assert machine.log == [("graph", stream.ptr)]
+    assert machine.log == [(kind, stream.ptr) for kind in ("kernel", "graph", "kernel")]
     machine.log.clear()
     net(x)
-    assert machine.log == [("kernel", 0)] * 3, "another stream must not share those buffers"
+    assert machine.log == [("kernel", 0)] * 4, "another stream must not share those buffers"
 
 
 def test_the_host_hears_from_the_card_once_for_a_run_of_steps(machine, monkeypatch):
@@ -129,7 +131,7 @@ def test_a_new_batch_size_or_learning_rate_compiles_nothing(machine, monkeypatch
     net(X)
     monkeypatch.setattr(toolchain, "binary", lambda request: pytest.fail("it compiled"))
     net.step(X[:7], X[:7, :2], loss="mse", optimizer=mlpcore.SGD(0.2))
-    np.testing.assert_allclose(net(X[:3]), net.eager(X[:3]), 1e-5, 1e-6)
+    np.testing.assert_allclose(net(X[:35]), net.eager(X[:35]), 1e-5, 1e-6)
 
 
 def test_a_cubin_that_the_driver_refuses_gets_advice(machine, monkeypatch):

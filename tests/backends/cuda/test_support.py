@@ -25,9 +25,9 @@ def test_the_emulator_catches_races_and_stray_addresses(body, message):
 
     text = f"def kernel(p):\n    block = tl.program_id(0)\n    {body}\n"
     array = np.zeros(2, np.float32)
-    start, request = array.ctypes.data, Request(text, (("float32", False),), 4, 1, 90)
+    start, request = array.ctypes.data, Request(text, (("float32", False),), 4, 1, 255, 90)
     with pytest.raises(Exception, match=message):
-        emulator.run(request, 2, [start], [], [(start, start + array.nbytes)])
+        emulator.run(request, (2,), [start], [], [(start, start + array.nbytes)])
 
 
 def members(ours, real, path):

@@ -29,7 +29,7 @@ def folder() -> Path:
 def _compiler_version() -> bytes:
     """The compiler's own source, so that no edit or upgrade can find stale code."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    backends = Path(__file__).parent.parent
+    backends = Path(__file__).parent
     for path in sorted([*backends.glob("cpu/*.py"), *backends.glob("graph/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.digest()

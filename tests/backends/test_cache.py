@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mlpcore.backends.cpu import cache
+from mlpcore.backends import cache
 
 
 @pytest.fixture

@@ -1,0 +1,55 @@
+"""Launches with their arguments: queued one by one, or replayed as a CUDA graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from mlpcore.backends.cuda import driver
+from mlpcore.backends.cuda.plan import Launch
+from mlpcore.backends.cuda.workspace import Workspace
+
+# Kernels follow each other more closely inside one graph than from one graph to the next.
+_KERNELS_IN_A_GRAPH = 32
+
+
+class Launches:
+    """For one workspace, or for a team of them with the same plan and rows."""
+
+    def __init__(self, launches: Sequence[Launch], spaces: Sequence[Workspace]) -> None:
+        first, self._spaces = spaces[0], spaces
+        self._kernels = []
+        self._graphs: dict[int, Any] = {}
+        self._has_run = False
+        if first.plan.for_team and launches:
+            slots = [slot for launch in launches for slot in launch.buffers]
+            table = np.stack([space.addresses[slots] for space in spaces], axis=1)
+            self._table = cupy.asarray(table)
+        row = 0
+        for launch in launches:
+            if first.plan.for_team:
+                pointers = [np.array([self._table.data.ptr + 8 * len(spaces) * row], np.uint64)]
+                row += len(launch.buffers)
+            else:
+                pointers = [first.addresses[slot : slot + 1] for slot in launch.buffers]
+            counts = [np.array([count.of(first.rows)], np.int32) for count in launch.counts]
+            grid = launch.blocks(first.rows), len(spaces)
+            self._kernels.append(driver.Kernel(launch.binary, first.card, grid, pointers + counts))
+
+    def queue(self, stream: int) -> None:
+        for kernel in self._kernels:
+            kernel.launch(stream)
+
+    def replay(self, stream: int, times: int = 1) -> None:
+        """On the current stream. Addresses must not change. Many run once, so capturing waits."""
+        if not self._has_run:
+            self._has_run, times = True, times - 1
+            self.queue(stream)
+        together = max(1, _KERNELS_IN_A_GRAPH // len(self._kernels))
+        whole, left = divmod(times, together) if times >= 4 * together else (0, times)
+        for size, count in ((together, whole), (1, left)):
+            if count and size not in self._graphs:
+                self._graphs[size] = driver.capture(self._kernels * size)
+            for _ in range(count):
+                self._graphs[size].launch()

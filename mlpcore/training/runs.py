@@ -1,0 +1,64 @@
+"""Training is a generator of the runs that it needs, so that several models can share launches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mlpcore.backends import programs
+
+T = TypeVar("T")
+_MOST_TEAMS = 16
+
+
+@dataclass(slots=True)
+class Run:
+    frame: programs.Frame
+    steps: int
+    is_taken: bool = False
+    """Ctrl-C arrives after a native call, whose steps then count like any others."""
+
+
+Running = Generator[Run, None, T]
+
+
+def alone(running: Running[T]) -> T:
+    try:
+        while True:
+            run = next(running)
+            run.is_taken = True
+            run.frame.run(run.steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        running.close()
+
+
+def together(each: Sequence[Running[T]], ended: Callable[[T], None]) -> list[T]:
+    """All take their next run in turn, and runs that are alike become one."""
+    results: dict[int, T] = {}
+    teams: dict[tuple[programs.Frame, ...], Callable[[int], None]] = {}
+    with ExitStack() as stack:
+        going = {i: stack.enter_context(closing(running)) for i, running in enumerate(each)}
+        while going:
+            alike: dict[Hashable, list[Run]] = defaultdict(list)
+            for position, running in list(going.items()):
+                try:
+                    run = next(running)
+                except StopIteration as end:
+                    del going[position]
+                    results[position] = end.value
+                    ended(end.value)
+                else:
+                    alike[programs.team_key(run.frame), run.steps].append(run)
+            for runs in alike.values():
+                frames = tuple(run.frame for run in runs)
+                teams[frames] = team = teams.pop(frames, None) or programs.team(frames)
+                if len(teams) > _MOST_TEAMS:
+                    del teams[next(iter(teams))]
+                for run in runs:
+                    run.is_taken = True
+                team(runs[0].steps)
+    return [results[position] for position in range(len(each))]
