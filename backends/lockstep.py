@@ -1,9 +1,8 @@
 """Runs one graph in several processes, each with some of the rows, as if on the whole batch."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +15,8 @@ from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
 # Each crossing starts at a multiple of this many values, so vectors do not straddle cache lines.
 _ALIGNMENT = 16
 
-
-class Team(Protocol):
-    def in_step(self) -> AbstractContextManager[None]:
-        """Around a run, which no process may leave before the others."""
-
-    def combine(self, op: str, values: NDArray[Any]) -> None:
-        """Replace a vector by the "sum" or "max" of every process's."""
+Combine = Callable[[str, NDArray[Any]], None]
+"""Replaces a vector by the "sum" or "max" of every process's."""
 
 
 class Program:
@@ -30,14 +24,14 @@ class Program:
 
     def __init__(
         self,
-        team: Team,
+        combine: Combine,
         graph: Graph,
         place: Place,
         compiled: programs.Compiled,
         state: frozenset[str],
         in_place: frozenset[str] = frozenset(),
     ) -> None:
-        self.team, self.place, self.pieces = team, place, cut(graph)
+        self.combine, self.place, self.pieces = combine, place, cut(graph)
         self.kept = {
             name: n
             for p in self.pieces[:-1]
@@ -57,12 +51,12 @@ class Program:
 
 
 class Frame:
-    """It takes one step in each run."""
+    """It takes one step in each run, which every process must begin and see through."""
 
     def __init__(
         self, program: Program, arrays: Mapping[str, Array], rows: Mapping[Rows, int]
     ) -> None:
-        self._team, place = program.team, program.place
+        self._combine, place = program.combine, program.place
         absent = {axis for axis, length in rows.items() if not length}
         rows = {axis: max(1, length) for axis, length in rows.items()}
         shared = {
@@ -90,11 +84,10 @@ class Frame:
 
     def run(self, steps: int = 1) -> None:
         assert steps == 1
-        with self._team.in_step():
-            for frame, messages in self._turns:
-                frame.run()
-                for message in messages:
-                    message.exchange(self._team)
+        for frame, messages in self._turns:
+            frame.run()
+            for message in messages:
+                message.exchange(self._combine)
 
 
 def _messages(crossings: Mapping[str, Node], place: Place, absent: set[Rows]) -> list["_Message"]:
@@ -122,13 +115,13 @@ class _Message:
         self._void = [self._views[k] for k, n in crossings.items() if n.args[0].rows in absent]
         self._neutral = 0 if op == "sum" else _lowest(np.dtype(dtype))
 
-    def exchange(self, team: Team) -> None:
+    def exchange(self, combine: Combine) -> None:
         elsewhere = {} if self._place is CPU else self.arrays
         for name, array in elsewhere.items():
             self._views[name][...] = to_host(array)
         for view in self._void:
             view[...] = self._neutral
-        team.combine(self._op, self._vector)
+        combine(self._op, self._vector)
         with self._place.current():
             for name, array in elsewhere.items():
                 array[...] = self._place.put(self._views[name])

@@ -170,7 +170,7 @@ class Trainable:
         del arguments["self"], arguments["comm"]
         ranks = ranks_of(comm)
         with ranks.working():
-            return alone(self._fitting(ranks, Company(), **arguments))
+            return alone(self._fitting(ranks, Company(), **arguments), ranks.in_step)
 
     def _fitting(
         self,

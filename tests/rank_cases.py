@@ -3,6 +3,7 @@
 import pickle
 import signal
 import sys
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -191,6 +192,30 @@ def interrupted(comm):
     return outcome(net, mlpcore.History())
 
 
+def between_steps(comm, event):
+    """It comes from the schedule of one rank, just before the third step."""
+    net = network()
+
+    def rate(step):
+        if comm.rank and step == 2:
+            event()
+        return 0.1
+
+    with pytest.raises((KeyboardInterrupt, KeyError, RuntimeError)):
+        fit(comm, net, optimizer=SGD(rate))
+    return outcome(net, mlpcore.History())
+
+
+def failed_twice(comm):
+    """A future raises the very same exception each time that it is asked."""
+    future = Future()
+    future.set_exception(OSError("no such thing"))
+    call = on(1, callback=lambda _: future.result())
+    with pytest.raises(OSError):
+        call(comm)
+    call(comm)
+
+
 def meddled(comm):
     net = network()
     fit(comm, net, callback=lambda _: net.blend(network(seed=1), 0.5 * comm.rank))
@@ -241,6 +266,8 @@ OTHERS = {
     "threads": thread_limit,
     "card": on_a_card,
     "interrupted": interrupted,
+    "Ctrl-C between steps": lambda c: between_steps(c, lambda: signal.raise_signal(signal.SIGINT)),
+    "error between steps": lambda c: between_steps(c, fail),
 }
 # Each with the kind of error that every rank must raise, and some of its words.
 ERRORS = {
@@ -276,6 +303,7 @@ ERRORS = {
     "captured network": (with_objective(taught), ValueError, "differ in their weights"),
     "meddling callback": (meddled, ValueError, "differ in their weights"),
     "failing callback": (on(1, callback=fail), (KeyError, RuntimeError), "no such thing"),
+    "the same error again": (failed_twice, OSError, "no such thing"),
     "failing schedule": (
         lambda c: fit(c, optimizer=SGD(lambda i: fail() if i == 2 * c.rank > 0 else 0.1)),
         (KeyError, RuntimeError),
@@ -311,6 +339,8 @@ def main():
         found |= {name: call(comm) for name, call in OTHERS.items()}
         found["shuffled"] = trained(TRAINING["compiled"], comm)
         found["by itself"] = fit(MPI.COMM_SELF, x=X, y=LABELS, batch_size=9)
+    elif (pair := comm.Split(comm.rank == 1, -comm.rank)).size == 2:
+        found["two of three"] = fit(pair, network(norm="batch"), optimizer=SGD(0.1))
     Path(sys.argv[1], f"rank {comm.rank}").write_bytes(pickle.dumps(found))
 
 

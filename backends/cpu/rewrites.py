@@ -1,6 +1,5 @@
 """Changes to a graph that suit it to a CPU, made before it is scheduled."""
 
-
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
 
 # The harmonic mean of its sides, up to which a gradient is smaller than a tile's activations.

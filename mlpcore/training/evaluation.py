@@ -68,7 +68,7 @@ class Evaluation:
         """Matrices on the host, which the next call may overwrite."""
         if self.rows <= self.piece_rows:
             frame = self._whole_frame()
-            frame.run()
+            self._run(frame)
             return {name: to_host(frame.arrays[name]) for name in self._names}
         sums: HostArrays = {}
         total = 0.0
@@ -80,12 +80,16 @@ class Evaluation:
                     sums[name] = np.add(part, sums.get(name, 0), out=part)
         return {name: each / (total or 1) for name, each in sums.items()}
 
+    def _run(self, frame: programs.Frame) -> None:
+        with self.problem.ranks.in_step():
+            frame.run()
+
     def _pieces(self) -> Iterator[tuple[programs.Frame, float]]:
         """Each piece once it has run, with what it counts for."""
         size = math.ceil(self.rows / math.ceil(self.rows / self.piece_rows))
         for start in range(0, self.rows, size):
             frame = self._bind(start, start + size)
-            frame.run()
+            self._run(frame)
             if WEIGHT in self.task.graph:
                 yield frame, to_host(frame.arrays[WEIGHT]).item()
             else:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,14 +29,13 @@ from mlpcore.training.ranks import Ranks
 T = TypeVar("T")
 # An error of one of these kinds has that kind on the other ranks too.
 _KINDS = (ValueError, TypeError, OSError, MemoryError, KeyboardInterrupt)
-# An error's attribute that holds the key of the ranks which all know of it.
-_KNOWN_TO = "_known_to_ranks"
+_QUIET_SECONDS = 60.0  # of waiting for the other ranks to call `fit`
 _interrupted = threading.Event()
 
 
 class MPIRanks(Ranks):
-    """Outside a step, all meetings are calls of `gather`. So a rank that fails can join the next
-    one, whichever that is, with its error in place of a value."""
+    """The ranks of one `fit`. Outside a step, all their meetings are calls of `gather`. So a rank
+    that fails can join the next one, whichever that is, with its error in place of a value."""
 
     def __init__(self, comm: Any) -> None:
         self._mpi = optional("mpi4py.MPI", "mpi")
@@ -44,10 +45,13 @@ class MPIRanks(Ranks):
                 f"such as MPI.COMM_WORLD, not {comm!r:.60}"
             )
         self._comm, self.rank, self.size, self.key = comm, comm.rank, comm.size, id(comm)
+        self._all_failed = False
 
     @contextmanager
     def working(self) -> Iterator[None]:
         _abort_on_uncaught_errors()
+        with self._or_abort():
+            self._await_others()
         with _interrupts_held():
             try:
                 threads = self._share_of_cores()
@@ -55,11 +59,10 @@ class MPIRanks(Ranks):
                     yield
                 self.gather(None)
             except BaseException as error:
-                if not self._is_known(error):
+                if not self._all_failed:
                     kind = next((k for k in _KINDS if isinstance(error, k)), RuntimeError)
                     text = f"rank {self.rank} failed with {type(error).__name__}: {error}"
                     self._comm.allgather((kind(text), None))
-                    setattr(error, _KNOWN_TO, self.key)
                 raise
 
     def gather(self, value: T) -> list[T]:
@@ -67,7 +70,7 @@ class MPIRanks(Ranks):
         with self._or_abort():
             errors, values = zip(*self._comm.allgather((interrupt, value)), strict=True)
             for error in filter(None, errors):
-                setattr(error, _KNOWN_TO, self.key)
+                self._all_failed = True
                 raise error
         return list(values)
 
@@ -79,7 +82,7 @@ class MPIRanks(Ranks):
         state: frozenset[str],
         in_place: frozenset[str] = frozenset(),
     ) -> programs.Program:
-        return lockstep.Program(self, graph, place, compiled, state, in_place)
+        return lockstep.Program(self.combine, graph, place, compiled, state, in_place)
 
     @contextmanager
     def in_step(self) -> Iterator[None]:
@@ -101,15 +104,28 @@ class MPIRanks(Ranks):
         """Around work in which the others may be waiting for a sum, and can hear nothing else."""
         try:
             yield
-        except BaseException as error:
-            if not self._is_known(error):
+        except BaseException:
+            if not self._all_failed:
                 traceback.print_exc()
                 print(f"rank {self.rank} failed, and ends the job", file=sys.stderr, flush=True)
                 self._comm.Abort(1)
             raise
 
-    def _is_known(self, error: BaseException) -> bool:
-        return getattr(error, _KNOWN_TO, None) == self.key
+    def _await_others(self) -> None:
+        """MPI cannot tell a rank that is leaving from one that is slow, so the user must judge."""
+        arrived = self._comm.Ibarrier()
+        notice_at = time.monotonic() + _QUIET_SECONDS
+        while not arrived.Test():
+            if time.monotonic() >= notice_at:
+                notice_at = math.inf
+                print(
+                    f"rank {self.rank} is still waiting for the other ranks to call fit. If one "
+                    "has left the script, end the job with Ctrl-C. Started with "
+                    "`python -m mpi4py`, a job ends by itself when a rank fails.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            time.sleep(0.001)  # unlike a wait inside MPI, this hears Ctrl-C
 
     def _share_of_cores(self) -> int:
         machine = self._mpi.Get_processor_name()

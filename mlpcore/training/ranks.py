@@ -24,6 +24,10 @@ class Ranks:
         """Around all that they do together, so that an error on one ends it on all."""
         return nullcontext()
 
+    def in_step(self) -> AbstractContextManager[None]:
+        """Around a run of a program from `build`. Entering it fails on all ranks or on none."""
+        return nullcontext()
+
     def gather(self, value: T) -> list[T]:
         """Every rank's value."""
         return [value]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -23,12 +23,16 @@ class Run:
 Running = Generator[Run, None, T]
 
 
-def alone(running: Running[T]) -> T:
+def alone(
+    running: Running[T], around: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> T:
+    """If entering `around` fails, that run does not count."""
     try:
         while True:
             run = next(running)
-            run.is_taken = True
-            run.frame.run(run.steps)
+            with around():
+                run.is_taken = True
+                run.frame.run(run.steps)
     except StopIteration as end:
         result: T = end.value
         return result

@@ -1,7 +1,5 @@
 """A graph that is cut at its crossings gives each process the results of the whole batch."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 from gpu_support.fixtures import card, machine  # noqa: F401
@@ -49,10 +47,6 @@ class Replayed:
     def __init__(self):
         self.said, self.heard = [], []
 
-    def in_step(self):
-        self.said = []
-        return nullcontext()
-
     def combine(self, op, values):
         self.said.append(values.copy())
         if self.heard:
@@ -65,10 +59,11 @@ def check(place, compiled, split):
         rows = len(X[own])
         arrays = {"x": X[own] if rows else np.full((1, 3), np.nan, np.float32)}
         arrays[count_name(ROWS)], arrays[first_name(ROWS)] = np.int64([[[len(X)]], [[own.start]]])
-        program = lockstep.Program(team, crossings(), place, compiled, frozenset())
+        program = lockstep.Program(team.combine, crossings(), place, compiled, frozenset())
         frames.append(program.bind({k: place.put(v) for k, v in arrays.items()}, {ROWS: rows}))
     for _ in program.pieces:  # each round gets one more piece right
-        for frame in frames:
+        for team, frame in zip(teams, frames, strict=True):
+            team.said = []
             frame.run()
         teams[0].heard, teams[1].heard = teams[1].said, teams[0].said
     for own, frame in zip(owns, frames, strict=True):

@@ -150,6 +150,18 @@ def test_ctrl_c_on_one_rank_ends_all_after_the_step(results):
     assert distance(agreed(results["interrupted"])["weights"], expected["weights"]) < 1e-12
 
 
+@pytest.mark.parametrize("name", ["Ctrl-C between steps", "error between steps"])
+def test_a_step_that_never_began_is_not_counted(results, name):
+    found, expected = agreed(results[name]), cases.fit(None, epochs=2, optimizer=SGD(0.1))
+    assert found["bits"][1]["step"] == 2
+    assert distance(found["weights"], expected["weights"]) < 1e-12
+
+
+def test_a_communicator_may_hold_some_of_the_ranks_in_another_order(results):
+    expected = cases.fit(None, cases.network(norm="batch"), optimizer=SGD(0.1))
+    assert_alike(results["two of three"], expected)
+
+
 def test_a_single_rank_trains_as_without_comm(results):
     assert agreed(results["by itself"])["bits"] == cases.fit(None, batch_size=9)["bits"]
 

@@ -88,3 +88,45 @@ def test_the_job_ends_and_resumes(unbroken, tmp_path, death, victim):
     job = run(tmp_path)
     assert job.returncode == 0, job.stdout
     assert finals(tmp_path) == finals(unbroken[0])[:1] * 2
+
+
+LEAVING = """
+import signal, sys
+from mpi4py import MPI
+import rank_cases as cases
+from mlpcore.training import mpi
+
+
+class Impatient:
+    '''A user who reads the notice, and presses Ctrl-C.'''
+
+    flush = sys.stderr.flush
+
+    def write(self, text):
+        sys.__stderr__.write(text)
+        if text.startswith("rank 0 is still waiting"):
+            signal.raise_signal(signal.SIGINT)
+
+
+{before}
+if MPI.COMM_WORLD.rank:
+    {leave}
+cases.fit(MPI.COMM_WORLD)
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "leave"),
+    [("", "raise KeyError('the end')"), ("cases.fit(MPI.COMM_WORLD)", "sys.exit('the end')")],
+)
+def test_under_mpi4py_a_failure_outside_fit_ends_the_job(tmp_path, before, leave):
+    script = LEAVING.format(before=before, leave=leave)
+    job = run_ranks(2, "-m", "mpi4py", "-c", script, cwd=tmp_path)
+    assert job.returncode and "the end" in job.stdout
+
+
+def test_a_rank_that_waits_in_vain_says_so_and_hears_ctrl_c(tmp_path):
+    before = "mpi._QUIET_SECONDS, sys.stderr = 0, Impatient()"
+    job = run_ranks(2, "-c", LEAVING.format(before=before, leave="sys.exit()"), cwd=tmp_path)
+    assert job.returncode and "rank 0 is still waiting" in job.stdout
+    assert "rank 0 failed, and ends the job" in job.stdout
