@@ -10,7 +10,7 @@ from mlpcore.backends.graph.recorded import placeholder
 ROWS = Rows()
 
 
-def run_recorded(f, *batches, compiled=True, weights=()):
+def run_recorded(f, *batches, compiled=True, weights=(), place=dispatch.CPU):
     """`f(xp, *batches, *weights)`, which gives an array or a list. Only batches have open rows."""
     shapes = [(ROWS, *x.shape[1:]) for x in batches] + [w.shape for w in weights]
     arrays = {f"input {i}": x for i, x in enumerate([*batches, *weights])}
@@ -20,16 +20,18 @@ def run_recorded(f, *batches, compiled=True, weights=()):
     ]
     rows = len(batches[0])
     matrices = {
-        name: np.ascontiguousarray(x).reshape(-1, each.node.width)
+        name: place.put(np.ascontiguousarray(x).reshape(-1, each.node.width))
         for (name, x), each in zip(arrays.items(), given, strict=True)
     }
     returned = f(xp, *given)
     results = returned if isinstance(returned, list) else [returned]
     graph = Graph({f"output {i}": result.node for i, result in enumerate(results)})
-    frame = programs.build(graph, dispatch.CPU, compiled, frozenset()).bind(matrices, {ROWS: rows})
+    frame = programs.build(graph, place, compiled, frozenset()).bind(matrices, {ROWS: rows})
     frame.run()
     found = [
-        frame.arrays[name].reshape([rows if n == ROWS else n for n in result.shape])
+        dispatch.to_host(frame.arrays[name]).reshape(
+            [rows if n == ROWS else n for n in result.shape]
+        )
         for name, result in zip(graph, results, strict=True)
     ]
     return found if isinstance(returned, list) else found[0]

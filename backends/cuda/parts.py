@@ -19,6 +19,7 @@ _LONGEST = 12_000
 _PRODUCTS = ("matmul", "sliced_product", "scatter_add")
 # A sum of slices reads far more than its tile, so it wants many blocks.
 _SUMMED_VALUES = 256
+_TRANSPOSED_WHOLE = tiling.TRANSPOSED.columns or 0
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ class Part:
 
     @classmethod
     def of(cls, axis: Axis, kernels: Sequence[Kernel], scale: Scale, precision: str) -> Part:
-        """With the tile that would be fastest."""
+        """With the fastest tile. Several kernels need whole rows, unless they are a vector's."""
         heads = {kernel.head.op for kernel in kernels if kernel.head}
         width = _widest(kernels, scale)
         if products := _on_tensor_cores(kernels, scale):
@@ -49,12 +50,15 @@ class Part:
             crowding += 8 * max(0, len(products) - 2)  # results wait for the backward pass
             tiles = (tiling.of_product(n, scale, precision, crowding) for n in products)
             chosen = min(tiles, key=lambda tile: (tile.rows, tile.registers))
-        elif "transpose" in heads and width > (tiling.TRANSPOSED.columns or 0):
+            chosen = chosen if len(kernels) == 1 else chosen._replace(columns=None)
+        elif len(kernels) == 1 and "transpose" in heads and width > _TRANSPOSED_WHOLE:
             chosen = tiling.TRANSPOSED
         elif _is_vector_work(axis, kernels):
             chosen = tiling.VECTOR
         else:
             values = _SUMMED_VALUES if "tile_sum" in heads else None
+            # One block finishes a row, however many pieces it has.
+            width = min(width, WIDEST_ROW) if heads & prim.REDUCTIONS else width
             chosen = tiling.of_sweep(axis, width, scale, values)
         return cls(axis, tuple(kernels), scale, precision, chosen)
 

@@ -118,3 +118,14 @@ def test_float64_is_exact_at_any_precision(card):
     ours, theirs = pair(lambda **where: MLP([20, 30, 2], **options, **where))
     x = np.random.default_rng(0).standard_normal((5, 20))
     np.testing.assert_allclose(ours(x), theirs(x), 0, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("activation", "norm", "widths"),
+    [("relu", "layer", [130, 100, 3]), ("tanh", None, [130, 100, 20, 20, 20, 5])],
+)
+def test_narrow_layers_after_a_wide_input_see_whole_rows(card, tuned_for, activation, norm, widths):
+    tuned_for(scale.LONG)
+    ours, theirs = pair(lambda **where: MLP(widths, activation, norm, **where))
+    x = np.random.default_rng(0).standard_normal((9, widths[0]))
+    np.testing.assert_allclose(ours(x), theirs(x), 1e-4, 1e-5)

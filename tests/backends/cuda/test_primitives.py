@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlpcore.backends import dispatch, programs
-from mlpcore.backends.cuda import arithmetic, codegen, scale
+from mlpcore.backends.cuda import arithmetic, codegen, parts, scale, tiling
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Rows
 
@@ -151,3 +151,20 @@ def test_products_keep_infinities_and_the_largest_floats(card, tuned_for, rows, 
     arrays["x"][:4, 0] = np.inf, -np.inf, np.nan, np.finfo("float32").max
     x, w = prim.input_("x", (ROWS, 9), "float32"), prim.input_("w", (width, 9), "float32")
     agree(card, Graph(y=prim.matmul("nt", x, w)), arrays, {ROWS: 5}, 2e-5, 1e-6)
+
+
+def test_wide_work_beside_a_narrow_transpose(card):
+    arrays = {"tall": normal(5, 9), "wide": normal(9, 100)}
+    tall, wide = (prim.input_(name, a.shape, "float32") for name, a in arrays.items())
+    sums = prim.reduce("sum", prim.transpose(tall), 1)
+    agree(card, Graph(y=prim.elementwise("add", wide, sums)), arrays, {}, 1e-6, 1e-6)
+
+
+def test_a_row_that_more_blocks_share_than_a_block_has_columns(card, monkeypatch):
+    """As the softmax of 50,000 classes does, which the emulator would take minutes over."""
+    for module, name in ((tiling, "SIDE"), (tiling, "WIDEST_ROW"), (parts, "WIDEST_ROW")):
+        monkeypatch.setattr(module, name, 16)
+    arrays = {"x": normal(3, 300)}
+    (x,) = given(arrays)
+    graph = Graph({op: prim.reduce(op, x, 1) for op in prim.REDUCTIONS})
+    agree(card, graph, arrays, {ROWS: 3}, 1e-5, 1e-5)
