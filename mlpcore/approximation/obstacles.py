@@ -105,6 +105,9 @@ def _judge(lines: _Lines, ends: Floats) -> None:
         return
     where = written(lines.points(ends)[line, 1])
     if wide_gap[line, output] > 2.1 * size:
+        # The target refuses a pole, if that is what lies here.
+        one = _Lines(lines.target, lines.through[[line]], lines.axis[[line]])
+        one.values(_ranked(_rank(ends[[line], :1]) + np.arange(-WIDE, WIDE)))
         raise ApproximationError(
             f"the tolerance {tol:.3g} is impossible: at {where}, f is so steep that it changes "
             f"by {size:.3g} when an input is rounded to the next float64",

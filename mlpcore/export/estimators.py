@@ -83,6 +83,9 @@ def _quantiles(to: Lowering, task: Regression, outputs: Recorded) -> None:
         "Reshape", task.unsorted_levels(outputs).node, positions(-1, count, task.targets)
     )
     by_target = to.add("Transpose", shaped, perm=(0, 2, 1))
-    rising = to.add("TopK", by_target, positions(count), largest=0, results=2)
+    # One row more, since TopK ends the process in ONNX Runtime 1.30 if it has none.
+    padded = to.add("Pad", by_target, positions(0, 0, 0, 1, 0, 0))
+    rising = to.add("TopK", padded, positions(count), largest=0, results=2)
+    rising = to.add("Slice", rising, positions(0), positions(-1))
     levels = to.add("Gather", rising, positions(*task.ranks.tolist()), axis=2)
     _by_target(to, "quantiles", levels, "float64", task.targets, count)

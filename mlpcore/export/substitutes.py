@@ -58,6 +58,7 @@ _ALWAYS: dict[str, Callable[..., Recorded]] = {
 _FOR_DTYPE: dict[tuple[str, str], Callable[..., Recorded]] = {
     ("erf", "float64"): lambda x: expansions.erf(xp, x),
     ("negative", "uint32"): lambda x: 0 - x,
+    ("where", "uint32"): lambda condition, a, b: b + xp.astype(condition, xp.uint32) * (a - b),
     ("where", "bool"): lambda condition, a, b: (condition & a) | (~condition & b),
     ("less", "bool"): lambda a, b: _counted(a) < _counted(b),
     ("less_equal", "bool"): lambda a, b: _counted(a) <= _counted(b),

@@ -52,6 +52,9 @@ class Protecting(TorchFunctionMode):  # type: ignore[misc]
 def copy_of(module: Any, training: bool = False) -> Any:
     with converting("a module that copy.deepcopy refuses"), _Detaching():
         twin = copy.deepcopy(module)
+    for each in twin.modules():
+        if isinstance(each, torch.nn.DataParallel):
+            each.device_ids = []  # as on a machine with no card, where it just calls its module
     # Not chained: an override of `train` often forgets to return the module.
     twin.train(training)
     return twin

@@ -9,7 +9,7 @@ import pytest
 from gpu_support import stand_in
 from mlpcore.backends import dispatch
 from mlpcore.backends.cuda import scale, toolchain
-from mlpcore.training import order
+from mlpcore.training import order, problem
 
 _USERS_OF_CUPY = [
     f"mlpcore.backends.cuda.{name}"
@@ -21,6 +21,7 @@ def _forget_cards():
     dispatch._working_card.cache_clear()
     dispatch._first_card.cache_clear()
     order._programs.clear()
+    problem._trainers.clear()
     sys.modules[_USERS_OF_CUPY[0]].load.cache_clear()
 
 

@@ -256,6 +256,18 @@ def test_wrappers_are_seen_through_and_nothing_is_compiled():
         assert_matches(from_torch(wrapped), X, answer(module, X))
 
 
+@pytest.mark.gpu
+def test_a_module_on_a_card_comes_over_and_takes_its_tensors():
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    module = nn.Sequential(nn.Linear(6, 20), nn.BatchNorm1d(20), nn.GELU(), nn.Linear(20, 3)).eval()
+    expected, x = answer(module, X), torch.as_tensor(X, dtype=torch.float32).cuda()
+    for given in module.cuda(), nn.DataParallel(module):
+        found = from_torch(given)(x)
+        assert found.is_cuda and module[0].weight.is_cuda
+        np.testing.assert_allclose(found.cpu(), expected, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
 def test_half_precision_weights_come_exactly(kind):
     module = nn.Linear(6, 3).to(getattr(torch, kind))
