@@ -120,16 +120,17 @@ class Ensemble(Sequence[Sequential]):
         """
         if options.get("comm") is not None:
             raise TypeError("an ensemble trains in one process: give comm= to each member's fit")
-        if isinstance(x, Iterator):
-            raise ValueError("an iterator gives its batches once: pass a list or an array")
+        if (x is None) == (options.get("batches") is None):
+            raise TypeError("fit takes x, or batches= in place of x")
         if y is not None:
             x, y = real_array(x, "x"), real_array(y, "y")  # once, not in each member
         threads = thread_count() if threads is None else whole_number("threads", threads)
         own_options = [self._options_of(position, options, x) for position in range(len(self))]
+        _forbid_shared_iterators([own["x"] for own in own_options])
         is_on_card = self.device != "cpu" or dispatch.card_of(x) is not None
         company, ended = Company(len(self) if is_on_card else 1), threading.Event()
         members = [
-            _training(member, position, company, ended, {"x": x, "y": y} | own)
+            _training(member, position, company, ended, own | {"y": y})
             for position, (member, own) in enumerate(zip(self, own_options, strict=True))
         ]
         finished, bar = History(), ProgressBar(progress, len(self), unit="member")
@@ -157,6 +158,8 @@ class Ensemble(Sequence[Sequential]):
                 if len(items) != len(self):
                     raise ValueError(f"{name} lists {len(items)} items for {len(self)} members")
                 own[name] = items[position]
+        batches = own.pop("batches", None)
+        own["x"] = batches if x is None else x
         if isinstance(own.get("rows"), str):
             choose("way to draw rows", own["rows"], {"bootstrap": None})
             own["rows"] = _bootstrap(self._members[position], x)
@@ -188,8 +191,8 @@ def _training(
     member: Sequential, position: int, company: Company, ended: threading.Event, own: dict[str, Any]
 ) -> Running[_Outcome]:
     """Divergence is an outcome, not an error: one wild learning rate spoils no other member."""
-    own["x"], stop = own.pop("batches", own["x"]), own.get("stop")
-    own["stop"] = lambda: ended.is_set() or (stop is not None and stop())
+    if (stop := own.get("stop")) is None or callable(stop):  # `fit` refuses anything else
+        own["stop"] = lambda: ended.is_set() or (stop is not None and stop())
     try:
         call = inspect.signature(member.fit).bind(**own, progress=False)
         call.apply_defaults()
@@ -222,6 +225,15 @@ def _one_to_a_core(
             ended.set()
             pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]
+
+
+def _forbid_shared_iterators(sources: list[Any]) -> None:
+    iterators = [id(source) for source in sources if isinstance(source, Iterator)]
+    if len(set(iterators)) < len(iterators):
+        raise ValueError(
+            "an iterator gives its batches once: pass a list or an array, "
+            "or batches= with an iterator for each member"
+        )
 
 
 def _are_positions(rows: list[Any]) -> bool:

@@ -54,6 +54,13 @@ def test_results_have_the_library_of_the_input():
         torch.testing.assert_close(method(torch.from_numpy(X)), torch.from_numpy(method(X)))
 
 
+def test_each_member_may_have_an_iterator_of_its_own():
+    ensemble, alone = three(), member(1)
+    ensemble.fit(batches=[iter([(X, Y * n)]) for n in range(3)])
+    alone.fit([(X, Y)], epochs=1)
+    assert_same_weights(ensemble[1], alone)
+
+
 def test_a_list_of_positions_is_shared():
     ensemble, alone = three(), member(2)
     ensemble.fit(X, Y, rows=[5, 6, 7])
@@ -133,6 +140,11 @@ def test_unknown_ids_are_refused():
         (lambda: Ensemble([member(0), member(1, activation="tanh")]), "member 1 differs"),
         (lambda: three().fit(X, Y, optimizer=[Adam()]), "1 items for 3 members"),
         (lambda: three().fit(iter([(X, Y)])), "iterator"),
+        (lambda: three().fit(batches=iter([(X, Y)])), "iterator"),
+        (lambda: three().fit(batches=[iter([(X, Y)])] * 3), "iterator"),
+        (lambda: three().fit(X, batches=[[(X, Y)]] * 3), "in place of x"),
+        (lambda: three().fit(), "in place of x"),
+        (lambda: three().fit(X, Y, stop=True), "stop must be a function"),
         (lambda: three().fit([(X, Y)], rows="bootstrap"), "needs x as an array"),
     ],
 )

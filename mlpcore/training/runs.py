@@ -16,8 +16,8 @@ _MOST_TEAMS = 16
 class Run:
     frame: programs.Frame
     steps: int
-    is_taken: bool = False
-    """Ctrl-C arrives after a native call, whose steps then count like any others."""
+    count: Callable[[], None] = lambda: None
+    """Called just before the steps, since Ctrl-C or a teammate's callback may come right after."""
 
 
 Running = Generator[Run, None, T]
@@ -31,7 +31,7 @@ def alone(
         while True:
             run = next(running)
             with around():
-                run.is_taken = True
+                run.count()
                 run.frame.run(run.steps)
     except StopIteration as end:
         result: T = end.value
@@ -63,6 +63,6 @@ def together(each: Sequence[Running[T]], ended: Callable[[T], None]) -> list[T]:
                 if len(teams) > _MOST_TEAMS:
                     del teams[next(iter(teams))]
                 for run in runs:
-                    run.is_taken = True
+                    run.count()
                 team(runs[0].steps)
     return [results[position] for position in range(len(each))]

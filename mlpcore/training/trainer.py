@@ -179,24 +179,24 @@ class Steps:
         if STEP_KEY.attr in self.arrays:
             counts = np.arange(clock.step, clock.step + steps, dtype=np.uint64)
             self.write(STEP_KEY.attr, step_key(clock.seed, counts))
-        run, done = Run(self._frame, steps), steps
+
+        def count(taken: int = steps) -> None:
+            clock.step += taken
+            if schedule is not None:
+                clock.schedules[schedule] = clock.schedules.get(schedule, 0) + taken
+            for store in self._changed:
+                store.changed()
+
         for lock in self._locks:
             lock.__enter__()
         try:
-            yield run
+            yield Run(self._frame, steps, count)
             losses = self.read(LOSS, steps)
             if math.isnan(losses[-1]):
-                done = int(np.isnan(losses).argmax())
+                count(int(np.isnan(losses).argmax()) - steps)  # those changed nothing
                 self.write(DIVERGED, False)
+                raise DivergenceError(clock.step + 1)
         finally:
-            done *= run.is_taken
-            clock.step += done
-            if schedule is not None:
-                clock.schedules[schedule] = clock.schedules.get(schedule, 0) + done
-            for store in self._changed:
-                store.changed()
             for lock in self._locks:
                 lock.__exit__()
-        if done < steps:
-            raise DivergenceError(clock.step + 1)
         return losses
