@@ -30,6 +30,7 @@ T = TypeVar("T")
 # An error of one of these kinds has that kind on the other ranks too.
 _KINDS = (ValueError, TypeError, OSError, MemoryError, KeyboardInterrupt)
 _QUIET_SECONDS = 60.0  # of waiting for the other ranks to call `fit`
+_FORWARDING_SECONDS = 0.5  # for `mpiexec` to pass on what was printed, which an abort discards
 _interrupted = threading.Event()
 
 
@@ -106,10 +107,17 @@ class MPIRanks(Ranks):
             yield
         except BaseException:
             if not self._all_failed:
-                traceback.print_exc()
-                print(f"rank {self.rank} failed, and ends the job", file=sys.stderr, flush=True)
-                self._comm.Abort(1)
+                self._abort()
             raise
+
+    def _abort(self) -> None:
+        try:
+            traceback.print_exc()
+            print(f"rank {self.rank} failed, and ends the job", file=sys.stderr, flush=True)
+            time.sleep(_FORWARDING_SECONDS)
+        finally:  # also if the output is closed, or Ctrl-C comes again
+            self._comm.Abort(1)
+            os._exit(1)  # MPICH's abort returns, and the script would go on until it is killed
 
     def _await_others(self) -> None:
         """MPI cannot tell a rank that is leaving from one that is slow, so the user must judge."""

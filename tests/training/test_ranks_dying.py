@@ -111,7 +111,10 @@ class Impatient:
 {before}
 if MPI.COMM_WORLD.rank:
     {leave}
-cases.fit(MPI.COMM_WORLD)
+try:
+    cases.fit(MPI.COMM_WORLD)
+finally:
+    open("went on", "w").close()
 """
 
 
@@ -130,3 +133,4 @@ def test_a_rank_that_waits_in_vain_says_so_and_hears_ctrl_c(tmp_path):
     job = run_ranks(2, "-c", LEAVING.format(before=before, leave="sys.exit()"), cwd=tmp_path)
     assert job.returncode and "rank 0 is still waiting" in job.stdout
     assert "rank 0 failed, and ends the job" in job.stdout
+    assert not (tmp_path / "went on").exists()
