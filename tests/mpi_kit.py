@@ -26,6 +26,7 @@ def run_ranks(count, *arguments, cwd, threads="1"):
         pytest.skip("no MPI is installed")
     paths = os.pathsep.join([str(TESTS), str(TESTS.parent)])
     environment = os.environ | _LOCAL | {"PYTHONPATH": paths, "OMP_NUM_THREADS": threads}
+    environment["OMPI_MCA_hwloc_base_binding_policy"] = "none"  # every rank sees all cores
     command = [launcher, "-n", str(count), sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=cwd, env=environment, text=True, **pipes) as job:
