@@ -181,7 +181,7 @@ def interrupted(comm):
     net, usual, heard = network(norm="batch"), MPIRanks.combine, []
 
     def combine(*arguments):
-        if comm.rank and net._model.clock.step == 2 and not heard:
+        if comm.rank and net._model.clock.step == 3 and not heard:
             heard.append(True)
             signal.raise_signal(signal.SIGINT)
         usual(*arguments)
