@@ -15,6 +15,8 @@ from mlpcore.backends.graph.schedule import Kernel
 
 MOST_SPILLED_BYTES = 512
 """Of a thread. A few spilled registers cost less than a smaller tile or another launch."""
+MOST_MATRICES = 480
+"""Every driver takes 4,096 bytes of parameters, and a longer kernel would be slow to compile."""
 _TENSOR_COLUMNS = 512
 
 
@@ -35,7 +37,10 @@ class Fitter:
 
     def fit(self, parts: Sequence[Part]) -> list[Fitted]:
         """Launches, in order, for parts that are independent and have the same warps."""
-        tried = self._compiled(parts)
+        source = self._source(parts)
+        if len(source.matrices) > MOST_MATRICES and (halves := _halves(parts)):
+            return [fitted for half in halves for fitted in self.fit(half)]
+        tried = self._compiled(parts, source)
         needs = tried.binary
         overflows = (
             needs.shared_bytes > self.card.shared_bytes or needs.tensor_columns > _TENSOR_COLUMNS
@@ -51,7 +56,7 @@ class Fitter:
             )
         return [fitted for part in smaller for fitted in self.fit([part])] or [tried]
 
-    def _compiled(self, parts: Sequence[Part]) -> Fitted:
+    def _source(self, parts: Sequence[Part]) -> Source:
         kernels = {kernel for part in parts for kernel in part.kernels}
         stored = {
             n
@@ -59,7 +64,9 @@ class Fitter:
             for n in kernel.stores
             if n in self.memory.outputs or self._readers.get(n, set()) - kernels
         }
-        source = generate(parts, stored, self.memory, self.card)
+        return generate(parts, stored, self.memory, self.card)
+
+    def _compiled(self, parts: Sequence[Part], source: Source) -> Fitted:
         tilings = [part.tiling for part in parts]
         # One warp adds up a few numbers with no barrier.
         is_scalar = all(p.axis == 1 and not p.products and p.kernels[0].width == 1 for p in parts)
@@ -72,3 +79,10 @@ class Fitter:
             self.card.capability,
         )
         return Fitted(parts, source, toolchain.binary(request))
+
+
+def _halves(parts: Sequence[Part]) -> list[Sequence[Part]]:
+    """None of a single kernel."""
+    if middle := len(parts) // 2:
+        return [parts[:middle], parts[middle:]]
+    return [[half] for half in parts[0].halves()] if len(parts[0].kernels) > 1 else []

@@ -74,6 +74,12 @@ class Part:
     def products(self) -> list[Node]:
         return _on_tensor_cores(self.kernels, self.scale)
 
+    def halves(self) -> list[Part]:
+        """Of a part that has several kernels."""
+        middle = len(self.kernels) // 2
+        halves = self.kernels[:middle], self.kernels[middle:]
+        return [Part.of(self.axis, half, self.scale, self.precision) for half in halves]
+
     def smaller(self, overflows: bool) -> list[Part]:
         """The same work in parts that need less; none if this is the least."""
         rows, _, depth, warps, stages, registers = tile = self.tiling
@@ -83,9 +89,7 @@ class Part:
         # Weights fill the shared memory, and a lower tile of a product has no fewer registers.
         is_chain = len(self.products) > 1
         if len(self.kernels) > 1 and not tile.columns and (lowest or overflows or is_chain):
-            middle = len(self.kernels) // 2
-            halves = self.kernels[:middle], self.kernels[middle:]
-            return [Part.of(self.axis, half, self.scale, self.precision) for half in halves]
+            return self.halves()
         if depth > 32:
             return [replace(self, tiling=tile._replace(depth=depth // 2))]
         if not lowest:

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from gpu_support import stand_in
 
 import mlpcore
 from mlpcore import MLP, Activation, Adam, Linear, Sequential
-from mlpcore.backends.cuda import scale
+from mlpcore.backends.cuda import fitting, scale, toolchain
 
 WIDTHS = [1, 2, 7, 16, 33, 64, 100, 129, 150]
 ACTIVATIONS = ["relu", "tanh", "gelu", "silu", "softplus", "sin", "elu", "softmax"]
@@ -129,3 +130,27 @@ def test_narrow_layers_after_a_wide_input_see_whole_rows(card, tuned_for, activa
     ours, theirs = pair(lambda **where: MLP(widths, activation, norm, **where))
     x = np.random.default_rng(0).standard_normal((9, widths[0]))
     np.testing.assert_allclose(ours(x), theirs(x), 1e-4, 1e-5)
+
+
+def test_a_deep_network_stays_within_the_parameters_of_a_launch(machine, monkeypatch):
+    sizes = []
+
+    def measured(request):
+        binary = stand_in.pretend_binary(request)
+        sizes.append(sum(binary.parameter_bytes))
+        return binary
+
+    monkeypatch.setattr(toolchain, "binary", measured)
+    monkeypatch.setattr(stand_in.Function, "_run", lambda *launch: None)
+    net, x = MLP([64] * 25, "relu", "layer", device="cuda"), np.zeros((4, 64))
+    net.step(x, x, optimizer=Adam())
+    assert max(sizes) <= 4096
+
+
+def test_launches_that_are_cut_up_train_alike(machine, monkeypatch):
+    monkeypatch.setattr(fitting, "MOST_MATRICES", 6)
+    ours, theirs = pair(lambda **where: MLP([3, 40, 40, 2], "tanh", "layer", **where))
+    x = np.random.default_rng(0).standard_normal((10, 3))
+    for net in (ours, theirs):
+        net.fit(x, x[:, :2], optimizer=Adam(0.01, eps=0.01), epochs=1, batch_size=5)
+    assert_same_state(ours, theirs, 1e-5)
