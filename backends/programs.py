@@ -18,7 +18,7 @@ class Everywhere:
 
     precision: str = "full"
     members: int = 1
-    """About how many frames will run together."""
+    """How many frames will run together, at most."""
     is_asked_for: bool = True
     """If not, only cards of a tested design get kernels, and the others give no warning."""
 

@@ -86,10 +86,8 @@ def write_tile_sum(tile: Tile, n: Node) -> str:
     (stack,), column = n.args, tile.column(n.width)
     height = stack if stack.op == "partial" else stack.rows
     terms = min(AT_ONCE, -(-height // n.attr)) if isinstance(height, int) else AT_ONCE
-    total, end = (
-        tile.let(filled(0, _wide(n), tile.rows, tile.span(n.width))),
-        tile.source.count(height),
-    )
+    total = tile.let(filled(0, _wide(n), tile.rows, tile.span(n.width)))
+    end = tile.source.count(height)
     with tile.source.loop(0, end, terms * n.attr) as start:
         rows = [tile.let(f"{start} + {i * n.attr} + {tile.row.at}") for i in range(terms)]
         loaded = [tile.load(stack, Index(at, f"({at} < {end})"), column) for at in rows]

@@ -45,11 +45,12 @@ class Program:
         # An epoch's last few rows do not repay kernels of their own.
         least = scale.SHORT if self.in_place else 1
         lengths = frozenset((a, max(least, scale.typical_rows(rows[a]))) for a in self._axes)
-        key = lengths, sequences & self._names, standing
+        sequences &= self._names
+        key = lengths, sequences, standing
         if key not in self._plans:
             card, size = driver.card_at(self.place.device.id), scale.Scale(lengths, self.members)
             self._plans[key] = make_plan(
-                self.graph, card, size, self.precision, self.in_place, *key[1:]
+                self.graph, card, size, self.precision, self.in_place, sequences, standing
             )
         return self._plans[key]
 

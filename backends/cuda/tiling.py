@@ -31,12 +31,8 @@ class Tiling(NamedTuple):
 
 
 # Little work is spread thinly, since its time is that of one block.
-_SMALL, _MIDDLING, _MOST_SMALL, _MOST_MIDDLING = (
-    Tiling(16, 32, 128),
-    Tiling(32, 64, 64),
-    1 << 16,
-    1 << 19,
-)
+_SMALL, _MIDDLING = Tiling(16, 32, 128), Tiling(32, 64, 64)
+_MOST_SMALL, _MOST_MIDDLING = 1 << 16, 1 << 19
 # For operands that the tensor cores can take as they are.
 _READY_MIDDLING, _READY_CROWDED, _READY = Tiling(64, 32, 64), Tiling(64, 64), Tiling(64, 128)
 _ONE_PASS_CROWDED, _ONE_PASS = Tiling(128, 128, 32, 8, 3, 128), Tiling(128, 256, 32, 8)
