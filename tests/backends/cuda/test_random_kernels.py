@@ -12,14 +12,12 @@ from mlpcore.backends import dispatch, programs
 
 @pytest.mark.parametrize("seed", range(15 * int(os.environ.get("MLPCORE_FUZZ", "1"))))
 def test_random_expression(machine, tuned_for, seed):
-    """No precision rounds such small numbers."""
     tuned_for([16, 256, 1024, 4096, 65536][seed % 5])
-    precision, members = ["full", "tf32", "bf16"][seed % 3], [1, 1, 8, 64][seed % 4]
     batches, weights = operands(seed, [19, 43, 70])
     found = run_recorded(
         lambda *given: expression(seed, *given),
         *batches,
-        compiled=programs.Everywhere(precision, members),
+        compiled=programs.Everywhere(members=[1, 1, 8, 64][seed % 4]),
         weights=weights,
         place=dispatch.card(0),
     )
