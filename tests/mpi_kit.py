@@ -35,4 +35,6 @@ def run_ranks(count, *arguments, cwd, threads="1"):
         except subprocess.TimeoutExpired:
             job.send_signal(signal.SIGTERM)  # which the launcher passes on
             pytest.fail(f"the job hangs: {job.communicate()[0]}")
+    if "attempt to run as root" in output:
+        pytest.skip("Open MPI does not run as root")
     return subprocess.CompletedProcess(command, job.returncode, output)

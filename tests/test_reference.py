@@ -32,7 +32,7 @@ def entries():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), entries(), ids=lambda x: x if isinstance(x, str) else ""
+    ("name", "value"), list(entries()), ids=lambda x: x if isinstance(x, str) else ""
 )
 def test_each_name_is_there_with_its_signature(name, value):
     assert entry(name, value) in REFERENCE
