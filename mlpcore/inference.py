@@ -8,14 +8,15 @@ import numpy as np
 
 from mlpcore.architecture import ROWS, Architecture
 from mlpcore.backends import dispatch, programs
-from mlpcore.backends.cpu.program import MOST_ROWS, Program
+from mlpcore.backends.cpu.program import MOST_ROWS
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import gradients, tangent
 from mlpcore.backends.graph.nodes import Graph
 from mlpcore.inputs import converted
+from mlpcore.native import NativeForward
 from mlpcore.placement import GPU_CALL_WORK, Placement
-from mlpcore.store import Residence, Store
+from mlpcore.store import Store
 
 # Rows go through in pieces of about this many values a layer, so memory does not grow with them.
 _HOST_PIECE, _CARD_PIECE = 1 << 20, 1 << 26
@@ -61,41 +62,6 @@ def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
             source[column : column + 1] = [None] * size
 
 
-class _Compiled:
-    """The forward pass as native code, with its packed weights."""
-
-    def __init__(self, architecture: Architecture, weights: Residence, most_rows: int) -> None:
-        program = Program(architecture.forward, frozenset(weights.arrays))
-        sample = np.zeros((1, architecture.n_in), architecture.dtype)
-        self.frame = program.bind(weights.arrays | {"x": sample}, {ROWS: 1})
-        self.most_rows = self.frame.rows_in_a_second()
-        self.call = self.frame.row_function("x", "y", self.most_rows)
-        self.shortcut = self.frame.row_function("x", "y", most_rows)
-        self.version = -1
-
-    def catch_up(self, store: Store) -> None:
-        if self.version != store.version:
-            self.frame.run_setup()
-            self.version = store.version
-
-
-def _refresher(compiled: _Compiled, owner: Store) -> Callable[[Any], Any]:
-    held = weakref.ref(owner)  # a cycle would keep the weights until the next collection
-
-    def refresh(x: Any) -> Any:
-        store = held()
-        assert store is not None
-        with store.lock:
-            if store.refresh is not reference():
-                return None
-            compiled.catch_up(store)
-            store.shortcut = compiled.shortcut
-        return compiled.shortcut(x)
-
-    reference = weakref.ref(refresh)
-    return refresh
-
-
 def _card_shortcut(
     architecture: Architecture, place: Place, run: Callable[[Array], Array], array_type: Any
 ) -> Callable[[Any], Any]:
@@ -125,15 +91,13 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
         weights = store.at(place)
         if place is CPU and placement.compiled:
             limit = card_rows if placement.place is None else MOST_ROWS
-            compiled = weights.bound(
-                "forward", lambda: _Compiled(architecture, weights, limit), architecture
+            native = weights.bound(
+                "forward", lambda: NativeForward(architecture, weights.arrays, limit), architecture
             )
-            compiled.catch_up(store)
-            most, run = compiled.most_rows, compiled.call
+            ready = native.ready(rows, store.version)
+            most, run = ready.most_rows, ready.call
             if not embeds:
-                store.shortcut = compiled.shortcut
-                if weights is store.home:
-                    store.refresh = _refresher(compiled, store)
+                native.install(store, is_home=weights is store.home)
         else:
             run = _row_function(architecture, store, place, placement.compiled)
             if where is not CPU and not embeds:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mlpcore.backends.cpu import moves, products, sweeps
+from mlpcore.backends.cpu import few_rows, moves, products, sweeps
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
 from mlpcore.backends.cpu.layout import Buffer, Layout
@@ -25,6 +25,8 @@ WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "matmul": lambda tile, node: products.write_product(tile),
     "tile_product": lambda tile, node: products.write_product(tile),
     "tile_sum": sweeps.write_tile_sum,
+    "strips": few_rows.write_strips,
+    "from_strips": few_rows.write_from_strips,
     "panels": lambda tile, node: products.write_panels(tile),
     "columns": moves.write_columns,
     "concat": moves.write_concat,
@@ -46,8 +48,9 @@ class JobEntry:
     """0 where `fixed_tiles` decides."""
     cost: int
     """Roughly the vector instructions for each row."""
-    cost_axis: Axis = 1
-    """An axis that `cost` is to be multiplied by: the rows that a product sums over."""
+    batch_cost: int = 0
+    batch_axis: Axis = 1
+    """A row of weights costs `batch_cost` more for each row of this batch."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ def _subnormals_as_zero(f: Function, wanted: bool) -> Iterator[None]:
     f.call("void", "llvm.x86.sse.ldmxcsr", saved)
 
 
-def _cost(job: Job, target: Target) -> tuple[int, Axis]:
+def _cost(job: Job, target: Target) -> tuple[int, int, Axis]:
     fixed, summed = 0, dict[Axis, int]()
     for kernel in job.kernels:
         head = kernel.head
@@ -167,6 +170,11 @@ def _cost(job: Job, target: Target) -> tuple[int, Axis]:
                 summed[terms] = summed.get(terms, 0) + vectors
             else:
                 fixed += terms * kernel.width // lanes
+        elif head is not None and head.op == "strips":
+            a = head.args[0]
+            each = a.width * vectors // few_rows.MOST_ROWS
+            summed[a.rows] = summed.get(a.rows, 0) + each
+            fixed += 4 * each  # waiting for the weight
         elif head is not None and head.op == "tile_product":
             fixed += head.args[0].width * vectors
-    return next(((cost, axis) for axis, cost in summed.items()), (fixed, 1))
+    return next(((fixed, cost, axis) for axis, cost in summed.items()), (fixed, 0, 1))

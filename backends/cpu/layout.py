@@ -155,6 +155,10 @@ class Layout:
         near = streamed <= self.target.l2_bytes // 2
         room = self.target.l1_bytes * 2 // 3 if near else self.target.l2_bytes * 3 // 4
         rows = min(LARGEST_TILE, max(48 if near else 96, room // max(1, row_bytes) // 48 * 48))
+        if stored == {"strips"}:
+            grain = 1
+        elif not near and grain != GRAIN:
+            grain = BLOCK_ROWS  # the products are wide, so even shares matter more than tall blocks
         if fixed := "tile_product" in stored:
             grain, rows = GRAIN, FIXED_TILE
         if isinstance(job.rows, int):

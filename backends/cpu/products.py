@@ -5,6 +5,7 @@ from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
 from mlpcore.backends.cpu.tile import Tile
+from mlpcore.backends.graph.nodes import Node, Rows
 
 # A longer epilogue is a loop over the block's rows: unrolled, it would take long to compile.
 _UNROLLED_COST = 7
@@ -12,9 +13,17 @@ _UNROLLED_COST = 7
 _SUMS_IN_FLIGHT = 8
 # Below this many terms a block ends before anything fetched for it could arrive.
 _PREFETCHED_TERMS = 64
+_LARGE_WEIGHT_BYTES = 256 << 10
 
 
-class _Product:
+def has_large_weight(n: Node) -> bool:
+    """Whether it is a batch times a weight so large that a few rows mostly wait for it."""
+    if n.op != "matmul" or n.attr != "nt" or not isinstance(n.rows, Rows):
+        return False
+    return n.width >= 128 and n.width * n.args[0].width * itemsize(n.dtype) >= _LARGE_WEIGHT_BYTES
+
+
+class Product:
     def __init__(self, tile: Tile) -> None:
         assert tile.kernel.head is not None
         self.tile, self.f, self.blocking = tile, tile.f, tile.blocking
@@ -25,7 +34,7 @@ class _Product:
         self.depth = self.blocking.depth if self.form == "nt" else 1
         self.epilogue = Epilogue(tile)
         # Which rows of the result to compute, and which terms of their sums.
-        self.axis, self.rows = tile.axis, tile.rows
+        self.axis, self.rows, self.width = tile.axis, tile.rows, self.node.width
         self.terms = tile.length(self.a.rows) if self.form == "tn" else self.a.width
         self.by_tile = self.node.op == "tile_product"
         if self.by_tile:
@@ -41,6 +50,9 @@ class _Product:
         tile, f, panel = self.tile, self.f, self.blocking.panel
         with self.epilogue.reductions():
             pairs = f.times(f.over(self.rows, 2), 2)
+            last_alone = pairs
+            if is_large := has_large_weight(self.node):
+                last_alone = f.select(f.compare("eq", pairs, 0), 0, self.rows)
             if pairs != 0:
                 for column, width in tile.pieces(self.node.width, panel):
                     height = BLOCK_ROWS * (2 if 2 * width <= panel else 1)
@@ -50,9 +62,12 @@ class _Product:
                             self._block(row, height, column, width)
                     with f.loop(tall, pairs, 2) as row:
                         self._block(row, 2, column, width)
+                    if is_large:  # an odd row takes the panel while it is still near
+                        with f.loop(pairs, last_alone) as row:
+                            self._block(row, 1, column, width)
             # A last row has no neighbours to share loads with, so it takes several panels at once.
             if not isinstance(self.axis, int) or self.axis % 2:
-                with tile.count(pairs, self.rows) as row:
+                with tile.count(last_alone, self.rows) as row:
                     for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
                         self._block(row, 1, column, width)
 
@@ -60,13 +75,7 @@ class _Product:
         """Every block adds a sum's terms in the same order, so a row's place changes no bit."""
         tile, f = self.tile, self.f
         sums = [ir.splat(tile.lanes, self.scalar, 0)] * (height * -(-width // tile.lanes))
-        if self.by_tile:
-            left = tile.address(self.a, 0, row)
-        elif self.form == "tn":
-            left = tile.anywhere(self.a, 0, f.add(tile.start, row))
-        else:
-            left = tile.address(self.a, row)
-        steps = f.over(self.terms, self.depth)
+        left, steps = self._left_rows(row), f.over(self.terms, self.depth)
 
         def accumulate(first: Int, stop: Int) -> None:
             with f.loop(first, stop, carried=sums) as step:
@@ -87,6 +96,13 @@ class _Product:
         if isinstance(self.terms, int) and self.terms % self.depth:
             self._accumulate(sums, left, steps, column, width, self.terms % self.depth)
         self._finish([self._gather_depth(total) for total in sums], row, height, column, width)
+
+    def _left_rows(self, row: Int) -> Value:
+        if self.by_tile:
+            return self.tile.address(self.a, 0, row)
+        if self.form == "tn":
+            return self.tile.anywhere(self.a, 0, self.f.add(self.tile.start, row))
+        return self.tile.address(self.a, row)
 
     def _accumulate(
         self, sums: list[Value], left: Value, step: Int, column: Int, width: int, terms: int
@@ -133,7 +149,7 @@ class _Product:
     def _prefetch_right(self, row: Int, height: int, step: Int, column: Int, width: int) -> None:
         """While a panel is in use, its first blocks fetch the next, a cache line for each step."""
         tile, f, panel = self.tile, self.f, self.blocking.panel
-        if self.node.width <= panel or width < panel:
+        if self.width <= panel or width < panel:
             return
         line = LINE_BYTES // itemsize(self.dtype)
         share = f.times(f.intrinsic("umin", f.over(row, height), -(-panel // line) - 1), line)
@@ -188,7 +204,7 @@ class _Product:
 
 
 def write_product(tile: Tile) -> None:
-    _Product(tile).write()
+    Product(tile).write()
 
 
 def write_panels(tile: Tile) -> None:

@@ -20,7 +20,7 @@ from mlpcore.backends.cpu.runtime import address, runtime
 from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
-from mlpcore.backends.locks import ForkSafeLock
+from mlpcore.backends.locks import ForkSafeLock, cached_property
 
 Matrix = NDArray[Any]
 # Row indices are 32-bit in generated code, and tile arithmetic squares the row count.
@@ -83,7 +83,7 @@ class Program:
             words.append(len(stage))
             for job, function in stage:
                 words += [function, slots[job.axis], job.grain, job.tile_rows // job.grain]
-                words += [job.cost, slots[job.cost_axis]]
+                words += [job.cost, job.batch_cost, slots[job.batch_axis]]
         return np.array(words, np.int64)
 
 
@@ -129,7 +129,7 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
     interface = Interface(
         tuple(Buffer(name, axis(rows), *rest) for name, rows, *rest in buffers),
         tuple(map(axis, axes)),
-        tuple(JobEntry(s, axis(a), g, t, c, axis(by)) for s, a, g, t, c, by in jobs),
+        tuple(JobEntry(s, axis(a), g, t, c, more, axis(by)) for s, a, g, t, c, more, by in jobs),
         setup,
         scratch,
     )
@@ -215,12 +215,13 @@ class Frame:
         """A built-in that maps arrays of any row count from one input to one output, after setup.
 
         It gives None for an array that it cannot take as it is, or with more than `most_rows`.
+        If the graph keeps other values between its stages, the frame's own rows are the most.
         """
         program, face = self.program, self.program.interface
         slots = {b.name: slot for slot, b in enumerate(face.buffers) if isinstance(b.rows, Rows)}
-        if slots.keys() - {source, result}:
-            raise ValueError("the graph keeps more than its input and output for every row")
         x, y = self.arrays[source], face.buffers[slots[result]]
+        if is_shared := bool(slots.keys() - {source, result}):
+            most_rows = min(most_rows, self._lengths[y.rows])
         fields = {
             "plan": address(program.main),
             "frame": address(self.words),
@@ -234,11 +235,22 @@ class Frame:
             "most_rows": min(most_rows, self.rows_in_a_second()),
             "brief_rows": _BRIEF_WORK // self._row_cost(),
         }
-        return runtime().builtin(y.dtype, fields, self)
+        call, lock = runtime().builtin(y.dtype, fields, self), self._lock
+
+        def one_at_a_time(x: Any) -> Any:
+            with lock:
+                return call(x)
+
+        return one_at_a_time if is_shared else call
+
+    @cached_property
+    def _lock(self) -> ForkSafeLock:
+        return ForkSafeLock()
 
     def _row_cost(self) -> int:
         return 1 + sum(
-            job.cost for job in self.program.interface.jobs if isinstance(job.axis, Rows)
+            job.cost if isinstance(job.axis, Rows) else job.batch_cost * job.axis
+            for job in self.program.interface.jobs
         )
 
     def rows_in_a_second(self) -> int:

@@ -11,7 +11,7 @@ from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import NULL, Function, Int, Module, Value, typed
 from mlpcore.backends.cpu.layout import fixed_tiles
 
-JOB = ("function", "rows_slot", "grain", "most_grains", "cost", "cost_slot")
+JOB = ("function", "rows_slot", "grain", "most_grains", "cost", "batch_cost", "batch_slot")
 SLOT = (
     *("state", "stage", "frame", "team", "next", "scratch", "scratch_bytes", "lock", "pool"),
     *("busy", "threads", "started"),  # in the first slot only
@@ -199,7 +199,8 @@ def _run_stage(f: Function, target: Target) -> Function:
     with f.loop(0, word(f, stage, 0), carried=totals) as index:
         job = _job(f, stage, index)
         rows = word(f, frame, job["rows_slot"])
-        work = f.times(f.times(rows, job["cost"]), word(f, frame, job["cost_slot"]))
+        for_batch = f.times(job["batch_cost"], word(f, frame, job["batch_slot"]))
+        work = f.times(rows, f.add(job["cost"], for_batch))
         pieces = f.over_up(rows, job["grain"])
         totals[:] = f.binary("add", totals[0], work), f.intrinsic("smax", totals[1], pieces)
     most = f.intrinsic("smin", _slot(f, pool, 0)["threads"], totals[1])

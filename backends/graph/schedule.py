@@ -20,10 +20,11 @@ from mlpcore.backends.graph.stages import LEAVES, assign_stages, batch_free, is_
 GRAIN = 16
 # In operations. A compiler's time for one kernel grows faster than its length.
 FULL_KERNEL = 128
-# A code generator may introduce "fma", which is a·b + c, and "tile_sum", a product in parts.
+# A code generator may introduce "fma", which is a·b + c, and "tile_sum" or "from_strips", which
+# finish a product that was formed in parts.
 POINTWISE = prim.ELEMENTWISE | {"fma"}
 FOLDS = prim.REDUCTIONS | {"partial"}
-PRODUCTS = frozenset({"matmul", "tile_sum"})
+PRODUCTS = frozenset({"matmul", "tile_sum", "from_strips"})
 COSTLY = prim.TRANSCENDENTAL | {"divide", "sqrt"}
 
 
@@ -73,7 +74,7 @@ def schedule(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
     graph = _distinct_outputs(rewrite(graph, _lowered))
     nodes = graph.nodes()
     free = batch_free(nodes)
-    stage = assign_stages(nodes, free)
+    stage = assign_stages(nodes, free, weights_change=bool(in_place))
     jobs, home = _place(nodes, stage, _pinned(nodes) | set(graph.values()))
     _fill(nodes, jobs, home, set(graph.values()))
     first_with_rows = min((s for n, s in stage.items() if n not in free), default=0)

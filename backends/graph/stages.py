@@ -32,8 +32,13 @@ def batch_free(nodes: Sequence[Node]) -> set[Node]:
     return free
 
 
-def assign_stages(nodes: Sequence[Node], free: set[Node]) -> Mapping[Node, int]:
-    """A stage for each operation. Batch-free ones go first, so as not to split a batch's work."""
+def assign_stages(
+    nodes: Sequence[Node], free: set[Node], weights_change: bool = True
+) -> Mapping[Node, int]:
+    """A stage for each operation. Batch-free ones go first, so as not to split a batch's work.
+
+    Unless `weights_change` at each run, they all stay ahead of it, where they can be skipped.
+    """
     stage: dict[Node, int] = {}
     work = [node for node in nodes if node.op not in LEAVES]
 
@@ -55,7 +60,8 @@ def assign_stages(nodes: Sequence[Node], free: set[Node]) -> Mapping[Node, int]:
     deadline: dict[Node, int] = {}
     for node in reversed(work):
         if node in deadline and not isinstance(node.rows, Rows) and node.op != "partial":
-            stage[node] = deadline[node]
+            stays_ahead = node in free and not weights_change
+            stage[node] = min(deadline[node], first - 1) if stays_ahead else deadline[node]
         for position, arg in enumerate(node.args):
             latest = stage[node] - (not is_row_local(node, position))
             deadline[arg] = min(latest, deadline.get(arg, latest))

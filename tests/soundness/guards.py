@@ -10,7 +10,7 @@ import mmap
 import numpy as np
 
 from mlpcore.backends import cache
-from mlpcore.backends.cpu import codegen, memory, program, threads
+from mlpcore.backends.cpu import codegen, few_rows, memory, products, program, threads
 from mlpcore.backends.cpu.layout import Layout, itemsize, padded_stride
 from mlpcore.backends.cpu.runtime import address, runtime
 from mlpcore.backends.cpu.tile import Tile
@@ -71,8 +71,11 @@ def install(at_end, apart):
     """
     cache.cached = lambda key, build: build()
     # Every stage is then worth sharing among all the threads.
-    codegen._cost = lambda job, target: (threads._WORK_PER_THREAD, 1)
+    codegen._cost = lambda job, target: (threads._WORK_PER_THREAD, 0, 1)
     if apart:
+        # Smaller networks then take the paths that are meant for large weights.
+        products._LARGE_WEIGHT_BYTES = 0
+        few_rows.is_worthwhile = lambda graph, _: any(map(products.has_large_weight, graph.nodes()))
         codegen.Layout, codegen.Tile = _ApartLayout, _apart_tile(at_end)
     memory_of = functools.cache(_rooms if apart else functools.partial(_scratch, at_end=at_end))
     program.Program.bind = lambda *arguments: _GuardedFrame(*arguments, at_end, memory_of)

@@ -1,0 +1,109 @@
+"""A network's forward pass as machine code, with its packed weights."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mlpcore.architecture import ROWS, Architecture
+from mlpcore.backends.cpu import few_rows, host
+from mlpcore.backends.cpu.program import Program
+from mlpcore.backends.dispatch import Array
+from mlpcore.backends.locks import cached_property
+from mlpcore.store import Store
+
+Shortcut = Callable[[Any], Any]
+
+
+class _Programs:
+    """Each is compiled when it is first needed, and serves any weights."""
+
+    def __init__(self, architecture: Architecture, target: host.Target) -> None:
+        self.graph, self.target = architecture.forward, target
+        self.has_few_rows = few_rows.is_worthwhile(self.graph, target)
+        self._weights = frozenset(self.graph.inputs()) - {"x"}
+
+    @cached_property
+    def usual(self) -> Program:
+        return Program(self.graph, self._weights)
+
+    @cached_property
+    def for_few_rows(self) -> Program:
+        return Program(few_rows.in_strips(self.graph, self.target), self._weights)
+
+
+_programs: weakref.WeakKeyDictionary[Architecture, _Programs] = weakref.WeakKeyDictionary()
+
+
+class _Pass:
+    def __init__(self, program: Program, arrays: Mapping[str, Array], most_rows: int) -> None:
+        self._frame = program.bind(arrays, {ROWS: len(arrays["x"])})
+        self.most_rows = self._frame.rows_in_a_second()
+        self.call = self._frame.row_function("x", "y", self.most_rows)
+        self.shortcut = self._frame.row_function("x", "y", most_rows)
+        self.version = -1
+
+    def catch_up(self, version: int) -> None:
+        if self.version != version:
+            self._frame.run_setup()
+            self.version = version
+
+
+class NativeForward:
+    """Its shortcuts decline more than `most_rows`. Hold the store's lock to use its methods."""
+
+    def __init__(
+        self, architecture: Architecture, weights: Mapping[str, Array], most_rows: int
+    ) -> None:
+        programs = _programs.get(architecture)
+        if programs is None or programs.target != host.target():
+            programs = _programs[architecture] = _Programs(architecture, host.target())
+        self._programs, self._weights, self._most_rows = programs, weights, most_rows
+        self._width, self._dtype = architecture.n_in, architecture.dtype
+        self._passes: dict[bool, _Pass] = {}
+
+    def ready(self, rows: int, version: int) -> _Pass:
+        """The pass for this many rows, up to date with this version of the weights."""
+        is_few = self._programs.has_few_rows and rows <= few_rows.MOST_ROWS
+        if is_few not in self._passes:
+            program = self._programs.for_few_rows if is_few else self._programs.usual
+            sample = np.zeros((few_rows.MOST_ROWS if is_few else 1, self._width), self._dtype)
+            self._passes[is_few] = _Pass(program, {**self._weights, "x": sample}, self._most_rows)
+        self._passes[is_few].catch_up(version)
+        return self._passes[is_few]
+
+    def install(self, store: Store, is_home: bool) -> None:
+        """Let later calls skip the full path, for the passes that are ready."""
+        ready = {few: p.shortcut for few, p in self._passes.items() if p.version == store.version}
+        if self._programs.has_few_rows:
+            store.shortcut = _by_size(ready, few_rows.MOST_ROWS * self._width)
+            return
+        store.shortcut = ready[False]
+        if is_home:
+            store.refresh = _refresher(self._passes[False], store)
+
+
+def _by_size(shortcuts: Mapping[bool, Shortcut], most_values: int) -> Shortcut:
+    def shortcut(x: Any) -> Any:
+        chosen = shortcuts.get(x.size <= most_values) if type(x) is np.ndarray else None
+        return chosen(x) if chosen else None
+
+    return shortcut
+
+
+def _refresher(compiled: _Pass, owner: Store) -> Shortcut:
+    held = weakref.ref(owner)  # a cycle would keep the weights until the next collection
+
+    def refresh(x: Any) -> Any:
+        store = held()
+        assert store is not None
+        with store.lock:
+            if store.refresh is not reference():
+                return None
+            compiled.catch_up(store.version)
+            store.shortcut = compiled.shortcut
+        return compiled.shortcut(x)
+
+    reference = weakref.ref(refresh)
+    return refresh

@@ -1,0 +1,52 @@
+"""A few rows through large weights, whose columns the threads share."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from mlpcore import MLP, SGD
+from mlpcore.backends.cpu import few_rows
+
+X = np.random.default_rng(0).standard_normal((41, 300))
+
+
+@pytest.fixture
+def strips(monkeypatch):
+    """The graphs that were rewritten. These weights count as large whatever the cache's size."""
+    rewritten, in_strips = [], few_rows.in_strips
+    monkeypatch.setattr(few_rows, "is_worthwhile", lambda graph, target: True)
+    monkeypatch.setattr(few_rows, "in_strips", lambda *a: rewritten.append(a) or in_strips(*a))
+    return rewritten
+
+
+def test_each_row_has_the_bits_that_it_has_in_a_large_batch(strips, vector_bits, dtype):
+    net = MLP([300, 333, 256, 7], "gelu", "layer", dtype=dtype, seed=0)
+    whole = net(X)
+    assert not strips
+    np.testing.assert_allclose(whole, net.eager(X), 1e-4, 1e-5)
+    for rows in range(1, few_rows.MOST_ROWS + 2):
+        for x in (X[:rows], X[:rows].astype(dtype)):
+            np.testing.assert_array_equal(net(x), whole[:rows])
+    assert len(strips) == 1
+
+
+def test_both_kinds_of_call_follow_the_weights(strips):
+    net, x = MLP([300, 256, 2], seed=0), X.astype("float32")
+    changes = [
+        lambda: net.step(x, x[:, :2], optimizer=SGD(0.01)),
+        lambda: net.load_state_dict(MLP([300, 256, 2], seed=1).state_dict()),
+    ]
+    for change in changes * 2:
+        for given in (x[0], x, x[:3], x[:6].reshape(2, 3, -1), x):
+            np.testing.assert_allclose(net(given), net.eager(given), 1e-4, 1e-5)
+        change()
+    assert len(strips) == 1
+
+
+def test_threads_may_call_at_once(strips):
+    net, x = MLP([300, 600, 600, 2], seed=0), X.astype("float32")
+    whole = net(x)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda i: net(x[i % 30 :][:9]), range(300)))
+    assert all(np.array_equal(y, whole[i % 30 :][:9]) for i, y in enumerate(found))
