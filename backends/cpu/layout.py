@@ -17,6 +17,7 @@ LINE_BYTES = 64
 BLOCK_ROWS = 6
 LARGEST_TILE = 192
 FIXED_TILE = 128
+_MOST_LANES = 16
 # Each reads all the indices, so their number must not grow with the table.
 _MOST_SCATTERING_TILES = 256
 
@@ -134,6 +135,9 @@ class Layout:
             blocking = Blocking.of(rows, node.dtype, self.target)
             size = blocking.vectors * blocking.lanes * -(-width // blocking.depth)
             return Buffer(None, 1, size, node.dtype, size)
+        if node.op == "partial" and width > 1:
+            # Whole vectors: each row adds to them, and a masked store cannot be read back at once.
+            width = round_up(width, _MOST_LANES)
         stride = padded_stride(width, node.dtype) if name in self._padded or not name else width
         if node.op == "tile_product":
             return Buffer(None, rows, width, node.dtype, stride, tile_rows=node.args[0].width)

@@ -61,6 +61,7 @@ class Epilogue:
         ]
         self.folds = [n for n in self.kernel.stores if n.op in FOLDS]
         self.plain = [n for n in self.kernel.stores if n.op not in FOLDS]
+        self._partial_mask = tile.mask(1) if self.kernel.width == 1 else None
         # A row of several panels is reduced through a running vector in memory.
         several = self.kernel.width > tile.blocking.panel
         self.running = [n for n in self.folds if n.op != "partial" and several]
@@ -72,9 +73,9 @@ class Epilogue:
         for node in self.folds:
             if node.op == "partial":
                 with tile.count(0, tile.rows, GRAIN) as row:
-                    for column, width in tile.pieces(node.width, tile.lanes):
+                    for column, _ in tile.pieces(node.width, tile.lanes):
                         pointer = tile.address(node, row, column)
-                        tile.store(neutral(node, tile.lanes), pointer, tile.mask(width))
+                        tile.store(neutral(node, tile.lanes), pointer, self._partial_mask)
         for node in self.running:
             with tile.count(0, tile.rows) as row:
                 tile.store(neutral(node, tile.lanes), self._running(node, row))
@@ -109,8 +110,8 @@ class Epilogue:
         for node in self.folds:
             terms = list(zip(values[node.args[0]], places, strict=True))
             if node.op == "partial":
-                for term, (at, mask) in terms:
-                    pointer = tile.address(node, row, at)
+                for term, (at, _) in terms:
+                    pointer, mask = tile.address(node, row, at), self._partial_mask
                     total = fold(f, node, tile.load(node.dtype, pointer, mask), term)
                     tile.store(total, pointer, mask)
                 continue
