@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, cast
 
-from mlpcore.backends.cpu import memory
+from mlpcore.backends.cpu import bfloat16, host, memory
 from mlpcore.backends.cpu import program as cpu
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.interpreter import Interpreter
@@ -56,7 +56,8 @@ def build(
 ) -> Program:
     """The inputs named in `state` come from `allocate`. Outputs in `in_place` overwrite inputs."""
     if compiled and place is CPU:
-        return cpu.Program(graph, state, in_place)
+        precision = compiled.precision if isinstance(compiled, Everywhere) else "full"
+        return cpu.Program(bfloat16.at_precision(graph, precision, host.target()), state, in_place)
     if isinstance(compiled, Everywhere) and _has_kernels(place, compiled):
         from mlpcore.backends.cuda import program as cuda
 

@@ -44,7 +44,11 @@ def declare(parser: ArgumentParser) -> None:
     add("--mode", nargs="+", help=f"{', '.join(FULL.modes)} (default: inference training)")
     add("--peers", nargs="+", metavar="NAME", help=f"{', '.join(PEERS)}, or none")
     add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
-    add("--precision", default="full", help="of a GPU's products: full (default), tf32 or bf16")
+    add(
+        "--precision",
+        default="full",
+        help="of the products: full (default), bf16, or tf32 on a GPU",
+    )
     add("--rounds", type=int, help=f"samples of each contender (default: {QUICK.rounds})")
     add("--startup", action="store_true", help="also time the import and the first call")
     add("--full", action="store_true", help="all modes, torch.compile, more and longer rounds")
@@ -81,7 +85,7 @@ def settings(options: Namespace) -> Settings:
     workloads = _workloads(options)
     precision = _name("precision", options.precision, TOLERANCES)
     device = replace(find(options.device), precision=precision)
-    if precision != "full" and not device.is_gpu:
+    if precision == "tf32" and not device.is_gpu:
         raise ValueError(f"--precision {precision} is for GPUs: give --device cuda too")
     if options.avx2:
         if device.vector_bits != 512:

@@ -92,7 +92,9 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
         if place is CPU and placement.compiled:
             limit = card_rows if placement.place is None else MOST_ROWS
             native = weights.bound(
-                "forward", lambda: NativeForward(architecture, weights.arrays, limit), architecture
+                "forward",
+                lambda: NativeForward(architecture, placement.precision, weights.arrays, limit),
+                architecture,
             )
             ready = native.ready(rows, store.version)
             most, run = ready.most_rows, ready.call

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlpcore.architecture import ROWS, Architecture
-from mlpcore.backends.cpu import few_rows, host
+from mlpcore.backends.cpu import bfloat16, few_rows, host
 from mlpcore.backends.cpu.program import Program
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.locks import cached_property
@@ -19,8 +19,9 @@ Shortcut = Callable[[Any], Any]
 class _Programs:
     """Each is compiled when it is first needed, and serves any weights."""
 
-    def __init__(self, architecture: Architecture, target: host.Target) -> None:
-        self.graph, self.target = architecture.forward, target
+    def __init__(self, architecture: Architecture, precision: str, target: host.Target) -> None:
+        self.precision, self.target = precision, target
+        self.graph = bfloat16.at_precision(architecture.forward, precision, target)
         self.has_few_rows = few_rows.is_worthwhile(self.graph, target)
         self._weights = frozenset(self.graph.inputs()) - {"x"}
 
@@ -54,11 +55,15 @@ class NativeForward:
     """Its shortcuts decline more than `most_rows`. Hold the store's lock to use its methods."""
 
     def __init__(
-        self, architecture: Architecture, weights: Mapping[str, Array], most_rows: int
+        self,
+        architecture: Architecture,
+        precision: str,
+        weights: Mapping[str, Array],
+        most_rows: int,
     ) -> None:
         programs = _programs.get(architecture)
-        if programs is None or programs.target != host.target():
-            programs = _programs[architecture] = _Programs(architecture, host.target())
+        if programs is None or (programs.precision, programs.target) != (precision, host.target()):
+            programs = _programs[architecture] = _Programs(architecture, precision, host.target())
         self._programs, self._weights, self._most_rows = programs, weights, most_rows
         self._width, self._dtype = architecture.n_in, architecture.dtype
         self._passes: dict[bool, _Pass] = {}

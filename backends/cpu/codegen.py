@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mlpcore.backends.cpu import few_rows, moves, products, sweeps
+from mlpcore.backends.cpu import bfloat16, few_rows, moves, products, sweeps
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
 from mlpcore.backends.cpu.layout import Buffer, Layout
@@ -25,6 +25,7 @@ WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "matmul": lambda tile, node: products.write_product(tile),
     "tile_product": lambda tile, node: products.write_product(tile),
     "tile_sum": sweeps.write_tile_sum,
+    "paired": bfloat16.write_paired,
     "strips": few_rows.write_strips,
     "from_strips": few_rows.write_from_strips,
     "panels": lambda tile, node: products.write_panels(tile),

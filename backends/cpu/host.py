@@ -29,6 +29,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.vector_bits == 512 and "+avx512bf16" in self.features
+
 
 def target() -> Target:
     """The host, with its vectors capped at MLPCORE_VECTOR_BITS."""

@@ -1,6 +1,6 @@
 """Matrix products: blocks of sums held in registers, each followed by the kernel's epilogue."""
 
-from mlpcore.backends.cpu import ir
+from mlpcore.backends.cpu import bfloat16, ir
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
@@ -114,7 +114,10 @@ class Product:
         for i in range(len(sums) // len(right)):
             a = self._left(f.offset(left, self.scalar, i * by_row), terms)
             for j, b in enumerate(right, i * len(right)):
-                sums[j] = f.intrinsic("fmuladd", a, b, sums[j])
+                if self.a.op == "paired":
+                    sums[j] = bfloat16.multiply_add(f, a, b, sums[j])
+                else:
+                    sums[j] = f.intrinsic("fmuladd", a, b, sums[j])
 
     def _left(self, pointer: Value, terms: int) -> Value:
         """`depth` neighbouring elements of A, repeated across a vector."""

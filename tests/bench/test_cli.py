@@ -29,7 +29,7 @@ def test_devices_lists_each_with_its_fix(capsys):
         ("bench --plot chart.docx", ".png"),
         ("bench --json .", "not a regular file"),
         ("bench --precision fp16", "full, tf32, bf16"),
-        ("bench --precision bf16", "--device cuda"),
+        ("bench --precision tf32", "--device cuda"),
         ("bench --device tpu", "tpu"),
         ("bench --device cuda:99", "cuda:99"),
         ("devices --require cuda:99", "cuda:99"),
