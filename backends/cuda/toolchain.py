@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from mlpcore.backends import cache
 from mlpcore.backends.cuda.plan import ALIGNMENT, Binary
 from mlpcore.backends.cuda.source import NAME
+from mlpcore.backends.locks import ForkSafeLock
 
 OLDEST_CAPABILITY = 80
 _POINTERS = {
@@ -32,6 +33,7 @@ _POINTERS = {
 # Only the graph's own multiply-adds are fused, so a value that two kernels compute is the same in
 # both. Subnormal numbers are kept, and integers wrap.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+_parsing = ForkSafeLock()
 
 
 class Request(NamedTuple):
@@ -98,7 +100,9 @@ def _compiled(request: Request) -> Binary:
     options = _OPTIONS | {"num_warps": request.warps, "num_stages": request.stages}
     if request.registers < 255:
         options["maxnreg"] = request.registers
-    result = triton.compile(ASTSource(kernel, signature, attrs=hints), target, options)
+    source = ASTSource(kernel, signature, attrs=hints)
+    source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
+    result = triton.compile(source, target, options)
     needs, ptx, cubin = result.metadata, result.asm["ptx"], result.asm["cubin"]
     if (mended := with_safe_descriptors(ptx)) != ptx:
         backend = make_backend(target)
@@ -107,6 +111,16 @@ def _compiled(request: Request) -> Binary:
         raise RuntimeError("Triton asks for scratch memory: turn its instrumentation off")
     threads = 32 * needs.num_warps
     return Binary(cubin, threads, needs.shared, needs.tmem_size or 0, *_read_from(cubin))
+
+
+def _one_at_a_time(parse: Callable[..., Any]) -> Callable[..., Any]:
+    """In Python 3.11, `ast.parse` may raise a SystemError if another thread is in it too."""
+
+    def locked(*arguments: Any) -> Any:
+        with _parsing:
+            return parse(*arguments)
+
+    return locked
 
 
 def with_safe_descriptors(ptx: str) -> str:

@@ -1,5 +1,10 @@
 """Real compilation for two cards. It needs Triton, but no driver."""
 
+import ast
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -126,3 +131,24 @@ def test_descriptors_are_offset_in_32_bits_and_other_additions_are_left_alone():
     assert mended[0].endswith(f"low, 2; mov.b64 %rd7, {{low, {0x80000020}}}; }}")
     assert mended[1].endswith(f"low, 256; mov.b64 %rd8, {{low, {0x40000040}}}; }}")
     assert mended[2:] == ptx.splitlines()[2:]
+
+
+def test_threads_take_turns_to_parse(monkeypatch):
+    inside, overlapped, parse = threading.Lock(), [], ast.parse
+
+    def watched(*arguments, **keywords):
+        overlapped.append(inside.locked())
+        with inside:
+            time.sleep(0.02)
+            return parse(*arguments, **keywords)
+
+    def compile_one(number):
+        total = "tl.sum(tl.load(p + tl.arange(0, 16)), 0)"
+        text = f"def kernel(p):\n    tl.store(p, {total} + {number})\n"
+        return toolchain._compiled(toolchain.Request(text, (("float32", False),), 1, 1, 255, 80))
+
+    compile_one(9)  # which imports Triton
+    monkeypatch.setattr(ast, "parse", watched)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(compile_one, range(3)))
+    assert len(overlapped) >= 6 and not any(overlapped)
