@@ -63,6 +63,8 @@ class Interface:
     jobs: tuple[JobEntry, ...]
     setup: int
     scratch_bytes: int
+    working: tuple[int, ...]
+    """The positions of the buffers without a name that are written after setup."""
 
 
 def plan(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
@@ -95,7 +97,9 @@ def generate(
         )
     scratch = max(tiling.scratch_bytes for tiling in layout.tilings.values())
     buffers = tuple(layout.buffers.values())
-    return str(module), Interface(buffers, axes, tuple(entries), planned.setup, scratch)
+    written = (n for job, k in planned.kernels() if job.stage >= planned.setup for n in k.stores)
+    working = tuple(slots[n] for n in written if n in layout.buffers and not layout.buffers[n].name)
+    return str(module), Interface(buffers, axes, tuple(entries), planned.setup, scratch, working)
 
 
 def _job_function(

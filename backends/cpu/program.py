@@ -20,7 +20,7 @@ from mlpcore.backends.cpu.runtime import address, runtime
 from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
-from mlpcore.backends.locks import ForkSafeLock, cached_property
+from mlpcore.backends.locks import ForkSafeLock
 
 Matrix = NDArray[Any]
 # Row indices are 32-bit in generated code, and tile arithmetic squares the row count.
@@ -125,13 +125,14 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
         return value if isinstance(value, int) else Rows(*value)
 
     description, _, code = cache.cached(source.key, build).partition(b"\n")
-    buffers, axes, jobs, setup, scratch = json.loads(description)
+    buffers, axes, jobs, setup, scratch, working = json.loads(description)
     interface = Interface(
         tuple(Buffer(name, axis(rows), *rest) for name, rows, *rest in buffers),
         tuple(map(axis, axes)),
         tuple(JobEntry(s, axis(a), g, t, c, more, axis(by)) for s, a, g, t, c, more, by in jobs),
         setup,
         scratch,
+        tuple(working),
     )
     return interface, jit.Library(code, source.target, [f"job{i}" for i in range(len(jobs))])
 
@@ -155,9 +156,8 @@ class Frame:
         for buffer in buffers:
             if buffer.name in program.outputs and buffer.name not in self.arrays:
                 self.arrays[str(buffer.name)] = np.empty(self._shape(buffer), buffer.dtype)
-        self._inner = program.take_spare(self._lengths) or memory.allocate(
-            [(*self._shape(buffer), buffer.dtype) for buffer in buffers if not buffer.name]
-        )
+        unnamed = [buffer for buffer in buffers if not buffer.name]
+        self._inner = program.take_spare(self._lengths) or self._zeroed(unnamed)
         spare = iter(self._inner)
         held = [self._checked(buffer) if buffer.name else next(spare) for buffer in buffers]
         self.words = np.array([*map(address, held), *self._lengths.values()], np.int64)
@@ -178,6 +178,9 @@ class Frame:
 
     def _shape(self, buffer: Buffer) -> tuple[int, int]:
         return buffer.shape(self._lengths[buffer.rows])
+
+    def _zeroed(self, buffers: list[Buffer]) -> list[Matrix]:
+        return memory.allocate([(*self._shape(buffer), buffer.dtype) for buffer in buffers])
 
     def _checked(self, buffer: Buffer) -> Matrix:
         array, shape = self.arrays[str(buffer.name)], self._shape(buffer)
@@ -212,19 +215,19 @@ class Frame:
         _enough_memory(self._execute(*self._setup, 1, None))
 
     def row_function(self, source: str, result: str, most_rows: int) -> Callable[[Any], Any]:
-        """A built-in that maps arrays of any row count from one input to one output, after setup.
+        """What maps arrays of any row count from one input to one output, after setup.
 
         It gives None for an array that it cannot take as it is, or with more than `most_rows`.
         If the graph keeps other values between its stages, the frame's own rows are the most.
+        Any number of threads may call it at once.
         """
         program, face = self.program, self.program.interface
         slots = {b.name: slot for slot, b in enumerate(face.buffers) if isinstance(b.rows, Rows)}
         x, y = self.arrays[source], face.buffers[slots[result]]
-        if is_shared := bool(slots.keys() - {source, result}):
+        if face.working:
             most_rows = min(most_rows, self._lengths[y.rows])
         fields = {
             "plan": address(program.main),
-            "frame": address(self.words),
             "frame_words": len(self.words),
             "in_width": x.shape[1],
             "out_width": y.width,
@@ -235,17 +238,15 @@ class Frame:
             "most_rows": min(most_rows, self.rows_in_a_second()),
             "brief_rows": _BRIEF_WORK // self._row_cost(),
         }
-        call, lock = runtime().builtin(y.dtype, fields, self), self._lock
+        make = functools.partial(self._builtin, y.dtype, fields)
+        return _one_for_each_caller(make) if face.working else make()
 
-        def one_at_a_time(x: Any) -> Any:
-            with lock:
-                return call(x)
-
-        return one_at_a_time if is_shared else call
-
-    @cached_property
-    def _lock(self) -> ForkSafeLock:
-        return ForkSafeLock()
+    def _builtin(self, dtype: str, fields: dict[str, int]) -> Callable[[Any], Any]:
+        """With working buffers of its own. What setup made is shared."""
+        face, words = self.program.interface, self.words.copy()
+        own = self._zeroed([face.buffers[slot] for slot in face.working])
+        words[list(face.working)] = [address(array) for array in own]
+        return runtime().builtin(dtype, fields | {"frame": address(words)}, (self, words, own))
 
     def _row_cost(self) -> int:
         return 1 + sum(
@@ -256,6 +257,22 @@ class Frame:
     def rows_in_a_second(self) -> int:
         """Roughly; a longer native call would keep Ctrl-C waiting."""
         return min(MOST_ROWS, max(1024, _LONG_WORK // self._row_cost()))
+
+
+def _one_for_each_caller(make: Callable[[], Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    """Under a lock, a server's threads would take turns on one core."""
+    idle: list[Callable[[Any], Any]] = []
+
+    def call(x: Any) -> Any:
+        try:
+            function = idle.pop()
+        except IndexError:
+            function = make()
+        y = function(x)
+        idle.append(function)
+        return y
+
+    return call
 
 
 def _enough_memory(done: int) -> None:

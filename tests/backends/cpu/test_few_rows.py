@@ -1,11 +1,12 @@
 """A few rows through large weights, whose columns the threads share."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mlpcore import MLP, SGD
+from mlpcore import MLP, SGD, Ensemble, Layer, Sequential
 from mlpcore.backends.cpu import few_rows
 
 X = np.random.default_rng(0).standard_normal((41, 300))
@@ -44,9 +45,50 @@ def test_both_kinds_of_call_follow_the_weights(strips):
     assert len(strips) == 1
 
 
-def test_threads_may_call_at_once(strips):
-    net, x = MLP([300, 600, 600, 2], seed=0), X.astype("float32")
+@pytest.mark.parametrize("widths", [[300, 600, 600, 2], [300, 2000, 2], [300, 2000]])
+def test_threads_may_call_at_once(strips, widths):
+    """With one large weight, the strips are all that a call keeps between its stages."""
+    net, x = MLP(widths, seed=0), X.astype("float32")
     whole = net(x)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda i: net(x[i % 30 :][:9]), range(300)))
     assert all(np.array_equal(y, whole[i % 30 :][:9]) for i, y in enumerate(found))
+
+
+class Twice(Layer):
+    """Uses a product twice, and has products of a broadcast and of weights alone."""
+
+    n_in = 300
+
+    def init(self, rng):
+        return {"a": rng.normal(0, 0.05, (300, 300)), "b": rng.normal(0, 0.05, (300, 300))}
+
+    def forward(self, xp, weights, h):
+        a, b = weights["a"], weights["b"]
+        product, spread = h @ a.T, xp.broadcast_to(h[:, :1], h.shape)
+        return xp.tanh(product) @ (a @ b.T).T + product + spread @ b.T
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("full", 1e-4), ("bf16", 0.1)])
+def test_a_layer_of_your_own_alone_and_in_an_ensemble(strips, precision, tolerance):
+    ensemble = Ensemble([Sequential([Twice()], precision=precision, seed=s) for s in range(2)])
+    whole = ensemble.outputs(X)
+    np.testing.assert_allclose(whole, [net.eager(X) for net in ensemble], 0, tolerance)
+    for rows in (0, 1, 7, 16):
+        np.testing.assert_array_equal(ensemble.outputs(X[:rows]), whole[:, :rows])
+        np.testing.assert_array_equal(ensemble[1](X[:rows].astype("float32")), whole[1, :rows])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_ragged_strips_stay_inside_their_buffers(run_python, at_end):
+    source = f"""
+        import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+        import numpy as np, mlpcore
+        from mlpcore.backends.cpu import few_rows
+        from soundness import guards
+        guards.install({at_end}, apart=True)
+        few_rows.is_worthwhile = lambda graph, target: True
+        net, x = mlpcore.MLP([301, 333, 259], seed=0), np.ones((16, 301), "f")
+        print(max(np.abs(net(x[:rows]) - net.eager(x[:rows])).max() for rows in (1, 11, 16)))
+    """
+    assert float(run_python(source)) < 1e-4
