@@ -1,5 +1,6 @@
 """Locks that a forked child never finds held by a thread that it does not have."""
 
+import _thread
 import os
 import threading
 from collections.abc import Callable
@@ -12,23 +13,18 @@ fork_waits = threading.RLock()
 """Held around work that takes locks which are not ours to renew: LLVM's, and an import's."""
 
 
-class ForkSafeLock:
+class ForkSafeLock(_thread.RLock):  # type: ignore[misc]
+    """Entered and left in C: in a method of ours, Ctrl-C could leave it held."""
+
     def __init__(self) -> None:
-        self._lock = threading.RLock()
         _locks.add(self)
 
     def renew(self) -> None:
         """Free it, unless the thread that forked holds it and will release it."""
-        if self._lock.acquire(blocking=False):
-            self._lock.release()
+        if self.acquire(blocking=False):
+            self.release()
         else:
-            self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+            self._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 class cached_property(Generic[T]):

@@ -1,6 +1,7 @@
 """One network in several threads, and across a fork."""
 
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,3 +129,25 @@ with ForkSafeLock():
 print(os.waitpid(pid, 0)[1]) if pid else os._exit(0)
 """
     assert run_python(source) == "0"
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_ctrl_c_in_a_call_leaves_the_network_to_other_threads(run_python):
+    source = """
+import signal, threading, numpy as np, mlpcore
+net, x = mlpcore.MLP([2, 2]), np.ones((1, 2))
+net(x)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for delay in np.random.default_rng(0).uniform(1e-5, 1e-4, 3000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while True:
+            net(x)
+    except KeyboardInterrupt:
+        pass
+other = threading.Thread(target=net, args=[x], daemon=True)
+other.start()
+other.join(20)
+print("stuck" if other.is_alive() else "done")
+"""
+    assert run_python(source) == "done"

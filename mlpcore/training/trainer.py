@@ -188,7 +188,7 @@ class Steps:
                 store.changed()
 
         for lock in self._locks:
-            lock.__enter__()
+            lock.acquire()
         try:
             yield Run(self._frame, steps, count)
             losses = self.read(LOSS, steps)
@@ -198,5 +198,5 @@ class Steps:
                 raise DivergenceError(clock.step + 1)
         finally:
             for lock in self._locks:
-                lock.__exit__()
+                lock.release()
         return losses

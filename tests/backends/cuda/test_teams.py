@@ -120,7 +120,7 @@ def test_training_goes_on_after_an_interruption(card, tmp_path, error):
     with pytest.raises(error):
         ensemble.fit(**options, callback=[None, fail, None])
     for seed, net in enumerate(ensemble):
-        assert not net._store.lock._lock._is_owned() and not net._model.lock._lock._is_owned()
+        assert not net._store.lock._is_owned() and not net._model.lock._is_owned()
         (alone := member(seed, "cpu")).fit(**FIT | {"epochs": 1})
         assert_same(net, alone)
     ensemble.fit(**options)
