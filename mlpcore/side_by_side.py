@@ -1,6 +1,7 @@
 """Several networks of one shape as a single network, so that one call runs them all."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ class SideBySide:
         with self._lock:
             versions, first = [store.version for store in self._stores], self._layer.members[0]
             placement = first._model.placement
+            if len({member._model.placement.precision for member in self._layer.members}) > 1:
+                placement = replace(placement, precision="full")
             if self._versions and self._network._model.placement == placement:
                 self._network.load_state_dict({f"0.{k}": v for k, v in self._layer.init().items()})
             else:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlpcore import MLP, SGD
+from mlpcore import MLP, SGD, Ensemble, derivative, load
 from mlpcore.backends.cpu import host
 
 needs_bfloat16 = pytest.mark.skipif(not host.target().has_bfloat16, reason="no AVX-512 BF16")
@@ -64,3 +64,30 @@ def test_elsewhere_the_precision_is_full(monkeypatch, options, bits):
     net = MLP([64, 64], **{"precision": "bf16"} | options, device="cpu", seed=0)
     x = np.random.default_rng(0).standard_normal((5, 64))
     np.testing.assert_allclose(net(x), net.eager(x), 0, 1e-5)
+
+
+@needs_bfloat16
+def test_an_ensemble_does_not_round_a_member_of_full_precision():
+    ensemble = Ensemble([MLP([64, 64], precision=p, seed=0) for p in ("bf16", "full")])
+    x = np.random.default_rng(0).standard_normal((5, 64))
+    np.testing.assert_allclose(ensemble.outputs(x)[1], ensemble[1].eager(x), 0, 1e-5)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("widths", [[50, 70, 49], [49, 70, 50]])
+def test_derivatives_stay_near_full_precision_and_a_file_keeps_the_bits(widths, tmp_path):
+    x = np.random.default_rng(0).standard_normal((20, widths[0]))
+
+    def objective(xp, net, data):
+        return xp.mean(derivative(net, 0, 1)(data["x"]) ** 2)
+
+    def derivatives(net):
+        of_loss = net.gradients(x, np.ones((20, widths[-1])))
+        of_objective = net.gradients({"x": x}, objective=objective)
+        return net.jacobian(x), of_loss["0.weight"], of_objective["0.weight"]
+
+    full, reduced = (MLP(widths, "tanh", precision=p, seed=0) for p in ("full", "bf16"))
+    for exact, found in zip(derivatives(full), derivatives(reduced), strict=True):
+        assert 1e-5 < np.abs(found - exact).max() / np.abs(exact).max() < 0.02
+    reduced.save(tmp_path / "net.safetensors")
+    np.testing.assert_array_equal(load(tmp_path / "net.safetensors")(x), reduced(x))
