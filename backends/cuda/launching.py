@@ -18,7 +18,8 @@ class Launches:
     """For one workspace, or for a team of them with the same plan and rows."""
 
     def __init__(self, launches: Sequence[Launch], spaces: Sequence[Workspace]) -> None:
-        first, self._spaces = spaces[0], spaces
+        first = spaces[0]
+        self._spaces = spaces  # kernels have only their addresses
         self._kernels = []
         self._graphs: dict[int, Any] = {}
         self._has_run = False

@@ -102,7 +102,7 @@ class Frame:
                 if written and name not in arrays and name not in program.in_place:
                     self.arrays[name] = space.allocate(plan.buffers[slot])
                 self.arrays[name] = space.point(name, self.arrays[name], written)
-        self._held = list(self.arrays.values())
+        self._held = list(self.arrays.values())  # kernels have only their addresses
         lengths = (len(arrays[name]) for name in sequences if name in space.slots)
         self.most_steps = min(lengths, default=math.inf)
         self.team_key: Hashable = (id(plan), frozenset(rows.items())) if plan.for_team else object()
