@@ -151,30 +151,36 @@ def record(
     for key, value in weights.items():
         position, _, name = key.rpartition(".")
         by_layer.setdefault(position + ".", {})[name] = value
+    return Architecture(_stack(layers, "", n_in, dtype, by_layer, _EmbeddingBudget()), dtype)
 
-    budget = _EmbeddingBudget()
 
-    def stack(layers: Sequence[Layer], outer: str, width: int) -> tuple[Part, ...]:
-        parts = []
-        for position, layer in enumerate(layers):
-            prefix = f"{outer}{position}."
-            if isinstance(layer, Embedding):
-                budget.spend(layer, width)
-            if isinstance(layer, Residual):
-                inside = stack(layer.layers, prefix, width)
-                if inside[-1].n_out != width:
-                    raise ValueError(
-                        f"layer {prefix[:-1]} (Residual) must give back the {width} features "
-                        f"that it takes, not {inside[-1].n_out}"
-                    )
-                description = {"layer": "Residual", "layers": [p.description for p in inside]}
-                parts.append(Part(prefix, description, width, width, inside=inside))
-            else:
-                parts.append(record_layer(layer, prefix, by_layer.get(prefix, {}), width, dtype))
-            width = parts[-1].n_out
-        return tuple(parts)
-
-    return Architecture(stack(layers, "", n_in), dtype)
+def _stack(
+    layers: Sequence[Layer],
+    outer: str,
+    width: int,
+    dtype: str,
+    by_layer: Mapping[str, Mapping[str, NDArray[Any]]],
+    budget: _EmbeddingBudget,
+) -> tuple[Part, ...]:
+    """Not a closure: one that calls itself would keep the weights until the next collection."""
+    parts = []
+    for position, layer in enumerate(layers):
+        prefix = f"{outer}{position}."
+        if isinstance(layer, Embedding):
+            budget.spend(layer, width)
+        if isinstance(layer, Residual):
+            inside = _stack(layer.layers, prefix, width, dtype, by_layer, budget)
+            if inside[-1].n_out != width:
+                raise ValueError(
+                    f"layer {prefix[:-1]} (Residual) must give back the {width} features "
+                    f"that it takes, not {inside[-1].n_out}"
+                )
+            description = {"layer": "Residual", "layers": [p.description for p in inside]}
+            parts.append(Part(prefix, description, width, width, inside=inside))
+        else:
+            parts.append(record_layer(layer, prefix, by_layer.get(prefix, {}), width, dtype))
+        width = parts[-1].n_out
+    return tuple(parts)
 
 
 def record_layer(

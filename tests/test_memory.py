@@ -79,6 +79,18 @@ def test_dropping_a_network_frees_its_weights():
     assert weight() is None
 
 
+def test_the_first_weights_need_no_collection_to_be_freed():
+    mlpcore.MLP([2, 2])
+    gc.disable()
+    tracemalloc.start()
+    try:
+        mlpcore.MLP([1000, 1000])
+        assert tracemalloc.get_traced_memory()[0] < 1 << 20
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
 @needs_proc
 def test_calls_and_networks_leak_no_memory(run_python):
     source = """

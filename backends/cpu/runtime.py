@@ -1,6 +1,7 @@
 """The process's one thread pool and entry function, loaded on first use."""
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -40,6 +41,7 @@ class _Binding(np.ndarray[Any, Any]):
     owners: object
 
 
+@functools.cache
 def _python_function(name: str, returns: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *arguments)((name, ctypes.pythonapi))
 
