@@ -41,10 +41,8 @@ def write_paired(tile: Tile, n: Node) -> None:
                 for j in (0, lanes)
             )
             halves = f.call(_HALVES, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", high, low)
-            pairs, target = (
-                f.convert("bitcast", halves, _FLOATS),
-                tile.address(n, row, f.over(column, 2)),
-            )
+            pairs = f.convert("bitcast", halves, _FLOATS)
+            target = tile.address(n, row, f.over(column, 2))
             tile.store(pairs, target, tile.mask(-(-width // 2)))
 
 

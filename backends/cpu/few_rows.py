@@ -45,7 +45,8 @@ class _Strips(Product):
     def __init__(self, tile: Tile) -> None:
         super().__init__(tile)
         assert isinstance(self.b.rows, int)
-        self.rows, self.width, self.far = tile.length(self.a.rows), self.b.rows, []
+        self.rows, self.width = tile.length(self.a.rows), self.b.rows
+        self.far = []  # the epilogue is that of "from_strips"
         self.strip = self.node.width // MOST_ROWS
 
     def write(self) -> None:

@@ -50,8 +50,8 @@ class Product:
         tile, f, panel = self.tile, self.f, self.blocking.panel
         with self.epilogue.reductions():
             pairs = f.times(f.over(self.rows, 2), 2)
-            last_alone = pairs
-            if is_large := has_large_weight(self.node):
+            last_alone, is_large = pairs, has_large_weight(self.node)
+            if is_large:
                 last_alone = f.select(f.compare("eq", pairs, 0), 0, self.rows)
             if pairs != 0:
                 for column, width in tile.pieces(self.node.width, panel):
