@@ -160,12 +160,12 @@ class Ensemble(Sequence[Sequential]):
                 own[name] = items[position]
         batches = own.pop("batches", None)
         own["x"] = batches if x is None else x
-        if isinstance(own.get("rows"), str):
-            choose("way to draw rows", own["rows"], {"bootstrap": None})
-            own["rows"] = _bootstrap(self._members[position], x)
         if own.get("checkpoint") is not None:
             path = Path(own["checkpoint"])
             own["checkpoint"] = path.with_stem(f"{path.stem}.{position}")
+        if isinstance(own.get("rows"), str):
+            choose("way to draw rows", own["rows"], {"bootstrap": None})
+            own["rows"] = _bootstrap(self._members[position], x, own.get("checkpoint"))
         return own
 
     def save(self, path: PathLike, training_state: bool = True) -> None:
@@ -240,11 +240,14 @@ def _are_positions(rows: list[Any]) -> bool:
     return all(isinstance(row, int | np.integer | np.bool_) for row in rows)
 
 
-def _bootstrap(member: Sequential, x: Any) -> Array:
+def _bootstrap(member: Sequential, x: Any, checkpoint: Path | None) -> Array:
     if not hasattr(x, "shape"):
         raise TypeError('rows="bootstrap" needs x as an array: give each member its positions')
-    count = math.prod(x.shape[:-1])
-    return generator(member._model.clock.seed, "bootstrap").integers(count, size=count)
+    count, seed = math.prod(x.shape[:-1]), member._model.clock.seed
+    if checkpoint is not None and checkpoint.exists():
+        # A member with no chosen seed is about to take up that of its checkpoint.
+        seed = container.read(checkpoint).header.get("training", {}).get("seed", seed)
+    return generator(seed, "bootstrap").integers(count, size=count)
 
 
 def member_contents(whole: Contents) -> list[Contents]:

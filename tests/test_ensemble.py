@@ -78,6 +78,15 @@ def test_bootstrap_draws_with_replacement_from_each_members_seed(monkeypatch):
     assert len({tuple(rows) for rows in drawn}) == 3
 
 
+def test_members_without_seeds_resume_on_the_rows_that_they_drew(tmp_path):
+    first, restarted = (Ensemble([MLP([4, 5, Y.shape[1]]) for _ in range(2)]) for _ in range(2))
+    unbroken, options = first.copy(), {"rows": "bootstrap", "checkpoint": tmp_path / "run.st"}
+    first.fit(X, Y, epochs=2, **options)
+    restarted.fit(X, Y, epochs=4, **options)
+    unbroken.fit(X, Y, epochs=4, rows="bootstrap")
+    assert_same_weights(restarted[1], unbroken[1])
+
+
 def test_one_member_diverging_spoils_no_other():
     ensemble, alone = three(), member(2)
     with pytest.raises(mlpcore.DivergenceError, match="member 0"):
