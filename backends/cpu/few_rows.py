@@ -8,8 +8,8 @@ one after another. "from_strips" puts them back. Each sum's terms keep their usu
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Int, Value
-from mlpcore.backends.cpu.layout import BLOCK_ROWS, Blocking, itemsize
-from mlpcore.backends.cpu.products import Product, has_large_weight
+from mlpcore.backends.cpu.layout import BLOCK_ROWS, Blocking
+from mlpcore.backends.cpu.products import Product, has_large_weight, weight_bytes
 from mlpcore.backends.cpu.sweeps import Epilogue
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Graph, Node, node, rewrite
@@ -20,10 +20,7 @@ _STRIP_VECTORS = 4
 
 def is_worthwhile(graph: Graph, target: Target) -> bool:
     """Weights that stay in one core's cache are read faster than threads can meet."""
-    sizes = (
-        n.width * n.args[0].width * itemsize(n.dtype) for n in graph.nodes() if has_large_weight(n)
-    )
-    return sum(sizes) > target.l2_bytes
+    return sum(weight_bytes(n) for n in graph.nodes() if has_large_weight(n)) > target.l2_bytes
 
 
 def in_strips(graph: Graph, target: Target) -> Graph:

@@ -16,11 +16,15 @@ _PREFETCHED_TERMS = 64
 _LARGE_WEIGHT_BYTES = 256 << 10
 
 
+def weight_bytes(product: Node) -> int:
+    return product.width * product.args[0].width * itemsize(product.dtype)
+
+
 def has_large_weight(n: Node) -> bool:
     """Whether it is a batch times a weight so large that a few rows mostly wait for it."""
     if n.op != "matmul" or n.attr != "nt" or not isinstance(n.rows, Rows):
         return False
-    return n.width >= 128 and n.width * n.args[0].width * itemsize(n.dtype) >= _LARGE_WEIGHT_BYTES
+    return n.width >= 128 and weight_bytes(n) >= _LARGE_WEIGHT_BYTES
 
 
 class Product:

@@ -11,7 +11,6 @@ _BLOCKS, _MOST_SLICES = 512, 256
 AT_ONCE = 16
 """The terms of a "tile_sum" that a block asks for before it waits."""
 _PARTIAL_SUMS = 128
-_PREPARED_FROM = MEDIUM
 
 
 def fold_whole_tiles(graph: Graph) -> Graph:
@@ -91,7 +90,7 @@ def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: 
         a, b = n.args
         if n.op == "sliced_product" or n.attr == "tn":
             return n
-        if scale.rows(n.rows) < (SHORT if weights_stand else _PREPARED_FROM):
+        if scale.rows(n.rows) < (SHORT if weights_stand else MEDIUM):
             return n
         # bfloat16 passes from one product to the next without changing hands among threads.
         is_chained = is_narrow(n) and precision == "full"

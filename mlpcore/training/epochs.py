@@ -84,7 +84,9 @@ class ArrayEpochs:
             stream += self.problem.ranks.rank * len(self._orders)
             if isinstance(order, Shuffle):
                 yield order.anew(order_keys(clock.seed, clock.epoch, stream, order.passes))
-            orders[axis] = order.rows if isinstance(order, Shuffle) else order
+                orders[axis] = order.rows
+            else:
+                orders[axis] = order
         return orders
 
     def _steps(self, capacity: int, batch: dict[Rows, int]) -> Steps:
