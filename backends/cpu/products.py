@@ -84,7 +84,8 @@ class Product:
         def accumulate(first: Int, stop: Int) -> None:
             with f.loop(first, stop, carried=sums) as step:
                 self._accumulate(sums, left, step, column, width, self.depth)
-                if height >= BLOCK_ROWS and not self.by_tile:
+                # A gradient's epilogue needs the cache for the weights and their state.
+                if height >= BLOCK_ROWS and self.form != "tn":
                     self._prefetch_right(row, height, step, column, width)
 
         brief = isinstance(steps, int) and steps < _PREFETCHED_TERMS

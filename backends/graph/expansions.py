@@ -6,10 +6,11 @@ from typing import Any
 
 from mlpcore.backends.dispatch import Array, Namespace
 
-# Weighted minimax fits, lowest power first. Below 1, erf(x) / x as a polynomial in x²;
-# from 1 to 4, the sixteenth root of erfc(x) as a polynomial in x − 1.
-_NEAR_32 = (1.12837911, -0.37612325, 0.112801798, -0.0267113, 0.00491753593, -0.000563135371)
-_FAR_32 = (0.890831172, -0.146929115, -0.0348306149, 0.00478267204, 0.00154105027, -0.000278102787)
+# A weighted minimax fit from 0 to 4, lowest power first, of 8 (1 − ⁸√erfc(x)) / x − 1.
+_ROOT_32 = (
+    0.12837915, 0.55704343, 0.016707523, -0.05269742,
+    -0.001518295, 0.004123144, -0.00071856444, 3.9471142e-05,
+)  # fmt: skip
 # The Taylor series, and a Chebyshev fit of erfc(x)·exp(x²) in (x − 2.5) / (x + 2.5) from 1 to 6.
 _NEAR_64 = [2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(18)]
 _FAR_64 = (
@@ -30,14 +31,21 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
 
 def erf(xp: Namespace, x: Array) -> Array:
     """The error function, within four units in the last place."""
-    if x.dtype == xp.float64:
-        size = xp.minimum(xp.abs(x), 6.0)
-        near = size * polynomial(size * size, _NEAR_64)
-        tail = xp.exp(-size * size) * polynomial((size - 2.5) / (size + 2.5), _FAR_64)
-    else:
-        size = xp.minimum(xp.abs(x), 4.0)
-        near = size * polynomial(size * size, _NEAR_32)
-        tail = polynomial(size - 1, _FAR_32)
-        for _ in range(4):
-            tail = tail * tail
-    return xp.copysign(xp.where(size < 1, near, 1 - tail), x)
+    of_size = _erf_64 if x.dtype == xp.float64 else _erf_32
+    return xp.copysign(of_size(xp, xp.abs(x)), x)
+
+
+def _erf_32(xp: Namespace, size: Array) -> Array:
+    size = xp.minimum(size, 4.0)
+    gap = size + size * polynomial(size, _ROOT_32)
+    # Each round squares the root. It is held as a multiple of 1 − root, which keeps small values.
+    for multiple in (8, 4, 2):
+        gap = gap - gap * (0.5 / multiple) * gap
+    return gap
+
+
+def _erf_64(xp: Namespace, size: Array) -> Array:
+    size = xp.minimum(size, 6.0)
+    near = size * polynomial(size * size, _NEAR_64)
+    tail = xp.exp(-size * size) * polynomial((size - 2.5) / (size + 2.5), _FAR_64)
+    return xp.where(size < 1, near, 1 - tail)
