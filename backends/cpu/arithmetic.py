@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.expansions import EXPANSIONS, LARGEST_ANGLE, expansion
+from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Value
 from mlpcore.backends.graph.nodes import Node, ordered
 from mlpcore.backends.graph.primitives import FLOATS
 
 Rule = Callable[..., Value]
+_WHOLE_REGISTERS = {"<16 x float>": "ps", "<8 x double>": "pd"}  # of AVX-512
 
 
 def _by_kind(node: Node, floating: str, signed: str, unsigned: str | None = None) -> str:
@@ -92,19 +94,28 @@ def _fma(f: Function, node: Node, a: Value, b: Value, c: Value) -> Value:
     return f.intrinsic("fmuladd", a, b, c)
 
 
-def compute(f: Function, node: Node, operands: Sequence[Sequence[Value]]) -> list[Value]:
+def _scale(f: Function, node: Node, x: Value, n: Value) -> Value:
+    name = f"llvm.x86.avx512.mask.scalef.{_WHOLE_REGISTERS[x.type]}.512"
+    every_lane, current_rounding = Value(f"i{x.lanes}", "-1"), Value("i32", "4")
+    return f.call(x.type, name, x, n, x, every_lane, current_rounding)
+
+
+def compute(
+    f: Function, node: Node, operands: Sequence[Sequence[Value]], target: Target
+) -> list[Value]:
     """`node` on several vectors, given each argument's. They go in step, to hide latency."""
     if node.op not in EXPANSIONS:
         return [RULES[node.op](f, node, *args) for args in zip(*operands, strict=True)]
     (inputs,) = operands
     values: dict[Node, Sequence[Value]] = {}
-    for step in ordered([result := expansion(node.op, node.dtype)]):
+    can_scale = target.vector_bits == 512 and inputs[0].type in _WHOLE_REGISTERS
+    for step in ordered([result := expansion(node.op, node.dtype, can_scale)]):
         if step.op == "input":
             values[step] = inputs
         elif step.op == "constant":
             values[step] = [ir.splat(x.lanes, ir.SCALARS[step.dtype], step.attr) for x in inputs]
         else:
-            values[step] = compute(f, step, [values[arg] for arg in step.args])
+            values[step] = compute(f, step, [values[arg] for arg in step.args], target)
     if node.op in ("sin", "cos"):
         return [
             _mend_huge_angles(f, node, *pair) for pair in zip(inputs, values[result], strict=True)
@@ -137,6 +148,7 @@ RULES: dict[str, Rule] = {
     "multiply": _binary("fmul", "mul"),
     "divide": _binary("fdiv", ""),
     "fma": _fma,
+    "scale": _scale,
     "negative": lambda f, node, x: _negative(f, x),
     "abs": _abs,
     "maximum": _extreme("gt"),

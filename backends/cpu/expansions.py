@@ -17,6 +17,8 @@ from mlpcore.backends.graph.recorded import Recorded, placeholder
 # Above this size the reduction of an angle runs out of digits, and the C library takes over.
 LARGEST_ANGLE = 2.0**22
 
+# Beyond these, eˣ is 0 or infinite.
+_EXP_RANGE = {"float32": (-104, 89), "float64": (-746, 710)}
 _LN2 = Fraction(0xB17217F7D1CF79ABC9E3B39803F2F6AF, 1 << 128)
 _HALF_PI = Fraction(0x3243F6A8885A308D313198A2E03707344A4093822, 1 << 161)
 
@@ -58,15 +60,21 @@ def _exp_parts(x: Recorded, low: float, high: float) -> tuple[Recorded, Recorded
 
 
 def exp(x: Recorded) -> Recorded:
-    n, q = _exp_parts(x, *((-746, 710) if _double(x) else (-104, 89)))
+    n, q = _exp_parts(x, *_EXP_RANGE[x.node.dtype])
     # Two factors reach the subnormal numbers and infinity.
     half = xp.floor(0.5 * n)
     scale = _two_to(half)
     return (scale + scale * q) * _two_to(n - half)
 
 
+def _exp_by_scaling(x: Recorded) -> Recorded:
+    """For a processor with an instruction for y · 2ⁿ."""
+    n, q = _exp_parts(x, *_EXP_RANGE[x.node.dtype])
+    return Recorded(node("scale", ((1 + q).node, n.node), x.node.shape, x.node.dtype))
+
+
 def expm1(x: Recorded) -> Recorded:
-    n, q = _exp_parts(x, -40, 710 if _double(x) else 89)
+    n, q = _exp_parts(x, -40, _EXP_RANGE[x.node.dtype][1])
     half = _two_to(n - 1)
     return xp.copysign(xp.where(n == 0, q, 2 * (half * q + (half - 0.5))), x)
 
@@ -128,6 +136,7 @@ EXPANSIONS: dict[str, Callable[[Recorded], Recorded]] = {
 
 
 @functools.cache
-def expansion(op: str, dtype: str) -> Node:
+def expansion(op: str, dtype: str, can_scale: bool) -> Node:
     """The graph of one function of a single input."""
-    return fuse_multiply_add({op: EXPANSIONS[op](placeholder("x", (1, 1), dtype)).node})[op]
+    expand = _exp_by_scaling if op == "exp" and can_scale else EXPANSIONS[op]
+    return fuse_multiply_add({op: expand(placeholder("x", (1, 1), dtype)).node})[op]

@@ -146,7 +146,8 @@ class Epilogue:
         """Compute every value before any is stored: an update may overwrite what it reads."""
         for node in self.steps:
             if node in self.kernel.computes:
-                values[node] = arithmetic.compute(self.f, node, [values[arg] for arg in node.args])
+                operands = [values[arg] for arg in node.args]
+                values[node] = arithmetic.compute(self.f, node, operands, self.tile.layout.target)
             elif node not in values and node.width == 1:
                 values[node] = [self._fetch(node, row, *places[0], down)] * len(places)
             elif node not in values:
@@ -181,8 +182,9 @@ def write_sweep(tile: Tile) -> None:
             with tile.count(0, tile.rows, tile.lanes) as row:
                 epilogue.write_column(row)
         else:
+            # With no sums in the registers, twice as many vectors can hide each other's latency.
             with tile.count(0, tile.rows) as row:
-                for column, width in tile.pieces(tile.kernel.width, tile.blocking.panel):
+                for column, width in tile.pieces(tile.kernel.width, 2 * tile.blocking.panel):
                     _claim_ahead(tile, epilogue.plain, row, column, width)
                     epilogue.write_panel(row, column, width)
 

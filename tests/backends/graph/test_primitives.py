@@ -15,7 +15,8 @@ def test_every_operation_has_a_derivative():
 
 def test_the_cpu_has_every_operation():
     elementwise = {*arithmetic.RULES, *expansions.EXPANSIONS}
-    assert elementwise - {"fma", "reinterpret"} == prim.ELEMENTWISE - {"stop_gradient"}
+    its_own = {"fma", "reinterpret", "scale"}
+    assert elementwise - its_own == prim.ELEMENTWISE - {"stop_gradient"}
     assert codegen.WRITERS.keys() >= prim.MOVES | {"matmul"}
 
 
