@@ -1,6 +1,5 @@
 """Writing a file so that a reader, or a crash, finds the old content or the new."""
 
-import glob
 import os
 import shutil
 import sys
@@ -12,7 +11,7 @@ from typing import BinaryIO
 if sys.platform != "win32":
     import fcntl
 
-_LOCK = "lock"
+_LOCK, _IN_USE = "lock", b"held"
 
 
 @contextmanager
@@ -36,30 +35,46 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 @contextmanager
 def _scratch_folder(path: Path) -> Iterator[Path]:
     """A folder beside `path`, because safetensors makes temporary files of its own."""
-    start = f".{path.name[:40]}."
-    for left_over in path.parent.glob(f"{glob.escape(start)}{'[0-9a-f]' * 12}.part"):
-        _remove_if_abandoned(left_over)
-    folder = path.with_name(f"{start}{os.urandom(6).hex()}.part")
-    folder.mkdir()
+    folder = _new_folder(path)
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
             with suppress(OSError):  # on a file system without locks, the file stays empty
                 _hold(lock)
-                lock.write(b"held")
-            yield folder
+                lock.write(_IN_USE)
+            try:
+                yield folder
+            finally:
+                lock.truncate(0)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _new_folder(path: Path) -> Path:
+    """The first free name: with random ones, finding what was left would mean listing all files."""
+    number = 0
+    while True:
+        folder = path.with_name(f".{path.name[:40]}.{number}.part")
+        _remove_if_abandoned(folder)
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        number += 1
+
+
 def _remove_if_abandoned(folder: Path) -> None:
-    """A lock that was held and is free again belonged to a writer that was killed."""
+    """A lock that is free but says that it is in use belonged to a writer that was killed.
+
+    Only the process that empties it removes the folder, since the name is soon taken again.
+    """
     lock = folder / _LOCK
     with suppress(OSError):
-        if not folder.is_symlink() and lock.stat().st_size:
-            with lock.open("r+b") as file:
-                _hold(file)
-            lock.unlink()
-            shutil.rmtree(folder)
+        with lock.open("r+b") as file:
+            _hold(file)
+            if folder.is_symlink() or file.read(len(_IN_USE) + 1) != _IN_USE:
+                return
+            file.truncate(0)
+        lock.unlink()
+        shutil.rmtree(folder)
 
 
 def _hold(file: BinaryIO) -> None:

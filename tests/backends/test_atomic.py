@@ -1,7 +1,9 @@
 """What a writer leaves beside its file."""
 
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from mlpcore.backends.atomic import replacing
 
@@ -47,6 +49,25 @@ def test_a_write_in_progress_is_left_alone(tmp_path):
 
 
 def test_a_users_folder_of_a_like_name_is_left_alone(tmp_path):
-    (folder := tmp_path / ".net.0123456789ab.part").mkdir()
+    (folder := tmp_path / ".net.0.part").mkdir()
+    (notes := tmp_path / "notes").write_text("held in trust")
+    (folder / "lock").symlink_to(notes)
     write(tmp_path / "net")
-    assert folder.is_dir()
+    assert folder.is_dir() and notes.read_text() == "held in trust"
+
+
+def test_writers_that_start_together_after_a_killed_one_all_finish(tmp_path):
+    path = tmp_path / "net"
+    with halfway_through_writing(path) as writer:
+        writer.kill()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, [path] * 400))
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "ours"
+
+
+def test_a_write_does_not_list_the_other_files(tmp_path, monkeypatch):
+    listed = []
+    for name, original in [("scandir", os.scandir), ("listdir", os.listdir)]:
+        monkeypatch.setattr(os, name, lambda at, call=original: listed.append(at) or call(at))
+    write(tmp_path / "net")
+    assert listed and {tmp_path, str(tmp_path)}.isdisjoint(listed)
