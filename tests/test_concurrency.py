@@ -132,20 +132,21 @@ print(os.waitpid(pid, 0)[1]) if pid else os._exit(0)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
-def test_ctrl_c_in_a_call_leaves_the_network_to_other_threads(run_python):
-    source = """
+@pytest.mark.parametrize("call", ["net.step(x, x), net(x)", "net.eager(x)"])
+def test_ctrl_c_in_a_call_leaves_the_network_to_other_threads(run_python, call):
+    source = f"""
 import signal, threading, numpy as np, mlpcore
 net, x = mlpcore.MLP([2, 2]), np.ones((1, 2))
-net(x)
+{call}
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-for delay in np.random.default_rng(0).uniform(1e-5, 1e-4, 3000):
+for delay in np.random.default_rng(0).uniform(1e-5, 1e-4, 30_000):
     try:
         signal.setitimer(signal.ITIMER_REAL, delay)
-        while True:
-            net(x)
+        for _ in range(10_000):  # a finalizer may swallow the interrupt
+            {call}
     except KeyboardInterrupt:
         pass
-other = threading.Thread(target=net, args=[x], daemon=True)
+other = threading.Thread(target=net.step, args=[x, x], daemon=True)
 other.start()
 other.join(20)
 print("stuck" if other.is_alive() else "done")

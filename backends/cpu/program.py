@@ -144,10 +144,11 @@ class Frame:
     that are not given are allocated. A frame serves one thread at a time.
     """
 
+    _inner: list[Matrix] | None = None
+
     def __init__(
         self, program: Program, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]
     ) -> None:
-        self._inner: list[Matrix] = []
         self.program, self.arrays = program, program.captured | dict(arrays)
         buffers = program.interface.buffers
         self._lengths = {a: a if isinstance(a, int) else rows[a] for a in program.interface.axes}

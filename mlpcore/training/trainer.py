@@ -12,6 +12,7 @@ from mlpcore import schedules
 from mlpcore.backends import programs
 from mlpcore.backends.dispatch import CPU, Array, Place, to_host
 from mlpcore.backends.graph.nodes import Rows
+from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.optimizers import Optimizer
 from mlpcore.randomness import step_key
 from mlpcore.store import Store
@@ -187,9 +188,11 @@ class Steps:
             for store in self._changed:
                 store.changed()
 
-        for lock in self._locks:
-            lock.acquire()
+        # Each is one call that loops in C, where Ctrl-C cannot come between two locks.
+        held: list[ForkSafeLock] = []
+        releasing = map(ForkSafeLock.release, held)
         try:
+            held.extend(filter(ForkSafeLock.acquire, self._locks))
             yield Run(self._frame, steps, count)
             losses = self.read(LOSS, steps)
             if math.isnan(losses[-1]):
@@ -197,6 +200,5 @@ class Steps:
                 self.write(DIVERGED, False)
                 raise DivergenceError(clock.step + 1)
         finally:
-            for lock in self._locks:
-                lock.release()
+            list(releasing)
         return losses
