@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlpcore.backends import programs
+from mlpcore.backends.bounded import BoundedDict
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.optimizers import Optimizer
@@ -54,7 +55,7 @@ class ArrayEpochs:
         most = max(1, min(self.full_batches, self.trainer.steps_in_a_call(self.size)))
         self.tables = Tables(data, self.place, self.size, most, problem.company)
         self._orders = {axis: self._order(axis) for axis in data.totals}
-        self._bound: dict[tuple[int, ...], Steps] = {}
+        self._bound = BoundedDict[tuple[int, ...], Steps](_MOST_BOUND)
 
     def _division(self, batch_size: int) -> tuple[int, int]:
         """The number of full batches, and the rows of a last one of another size."""
@@ -93,8 +94,6 @@ class ArrayEpochs:
         """A callback may have replaced the weights, and then they are bound again."""
         key = capacity, *batch.values()
         if key not in self._bound or not self._bound[key].is_current():
-            if len(self._bound) >= _MOST_BOUND:
-                del self._bound[next(iter(self._bound))]
             clock, tables = self.problem.model.clock, self.tables
             steps = Steps(self.trainer, self.task.stores, clock, tables.arrays, batch, capacity)
             for name, number in self.data.numbers.items():

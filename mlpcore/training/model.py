@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from mlpcore.backends.bounded import BoundedDict
 from mlpcore.backends.locks import ForkSafeLock
 from mlpcore.names import choose
 from mlpcore.placement import Placement
@@ -29,15 +30,13 @@ class Model:
     lock: ForkSafeLock = field(default_factory=ForkSafeLock)
     interruption: object = None
     """Where an error or Ctrl-C left the last run with a checkpoint, ahead of its file."""
-    _remembered: dict[Hashable, Any] = field(default_factory=dict)
+    _remembered: dict[Hashable, Any] = field(default_factory=lambda: BoundedDict(_MOST_REMEMBERED))
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Compiled steps and their memory, of which the most recently used are kept."""
         with self.lock:
             found: T | None = self._remembered.pop(key, None)
             self._remembered[key] = found = make() if found is None else found
-            if len(self._remembered) > _MOST_REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
             return found
 
     def forget(self) -> None:

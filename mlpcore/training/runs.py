@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from mlpcore.backends import programs
+from mlpcore.backends.bounded import BoundedDict
 
 T = TypeVar("T")
 _MOST_TEAMS = 16
@@ -43,7 +44,7 @@ def alone(
 def together(each: Sequence[Running[T]], ended: Callable[[T], None]) -> list[T]:
     """All take their next run in turn, and runs that are alike become one."""
     results: dict[int, T] = {}
-    teams: dict[tuple[programs.Frame, ...], Callable[[int], None]] = {}
+    teams = BoundedDict[tuple[programs.Frame, ...], Callable[[int], None]](_MOST_TEAMS)
     with ExitStack() as stack:
         going = {i: stack.enter_context(closing(running)) for i, running in enumerate(each)}
         while going:
@@ -60,8 +61,6 @@ def together(each: Sequence[Running[T]], ended: Callable[[T], None]) -> list[T]:
             for runs in alike.values():
                 frames = tuple(run.frame for run in runs)
                 teams[frames] = team = teams.pop(frames, None) or programs.team(frames)
-                if len(teams) > _MOST_TEAMS:
-                    del teams[next(iter(teams))]
                 for run in runs:
                     run.count()
                 team(runs[0].steps)

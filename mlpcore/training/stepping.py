@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mlpcore.backends.bounded import BoundedDict
 from mlpcore.backends.dispatch import CPU, to_host
 from mlpcore.backends.graph.varying import VaryingConstants
 from mlpcore.inputs import converted
@@ -28,7 +29,7 @@ class Stepper:
         self.problem = problem
         self.steps: Steps
         """The last that ran."""
-        self._bound: dict[Hashable, tuple[Steps, list[str]]] = {}
+        self._bound = BoundedDict[Hashable, tuple[Steps, list[str]]](_MOST_BOUND)
         self._varying = VaryingConstants()
 
     def step(self, data: Dataset, optimizer: Optimizer) -> Running[float | dict[str, Any]]:
@@ -48,8 +49,6 @@ class Stepper:
             key = key, tuple(graph.items()), tuple(task.stores.values())
         bound = self._bound.get(key)
         if bound is None or not bound[0].is_current():
-            if bound is None and len(self._bound) >= _MOST_BOUND:
-                del self._bound[next(iter(self._bound))]
             bound = self._bound[key] = self._bind(task or problem.task(data), data, optimizer)
         steps, values = bound
         self.steps = steps
