@@ -53,5 +53,5 @@ def _blend_store(model: Model, store: Store, source: Store, tau: float) -> None:
     frame = store.home.bound("blend", bind, valid_for=theirs)
     with place.current():
         frame.arrays["/tau"][...] = float(tau)
-    frame.run()
     store.changed()
+    frame.run()

@@ -44,7 +44,7 @@ def _placed(place: Place, values: Mapping[str, Array]) -> dict[str, Array]:
     matrices = {name: np.atleast_2d(to_host(value)) for name, value in values.items()}
     if place is not CPU:
         return {name: place.put(matrix.copy()) for name, matrix in matrices.items()}
-    arrays = programs.allocate(CPU, [(len(m), m.shape[1], m.dtype.name) for m in matrices.values()])
+    arrays = programs.allocate(CPU, [(len(m), m.shape[1], m.dtype.char) for m in matrices.values()])
     for array, matrix in zip(arrays, matrices.values(), strict=True):
         array[...] = matrix
     return dict(zip(matrices, arrays, strict=True))
@@ -69,13 +69,15 @@ class Store:
         """What `shortcut` becomes when the weights change where they are."""
 
     def changed(self) -> None:
+        """Under the lock it can come before the change, and then Ctrl-C leaves nothing stale."""
         self.version += 1
         self.shortcut = self.refresh
         self._mirrors = {}
 
     def _settle(self, place: Place, arrays: dict[str, Array]) -> None:
-        self.home, self.refresh = Residence(place, arrays), _decline
+        self.refresh = _decline
         self.changed()
+        self.home = Residence(place, arrays)
 
     def at(self, place: Place) -> Residence:
         """The weights at `place`, to read. The optimizer's state stays at home."""

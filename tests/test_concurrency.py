@@ -1,9 +1,12 @@
 """One network in several threads, and across a fork."""
 
+import inspect
+import itertools
 import os
-import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -131,24 +134,53 @@ print(os.waitpid(pid, 0)[1]) if pid else os._exit(0)
     assert run_python(source) == "0"
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
-@pytest.mark.parametrize("call", ["net.step(x, x), net(x)", "net.eager(x)"])
-def test_ctrl_c_in_a_call_leaves_the_network_to_other_threads(run_python, call):
-    source = f"""
-import signal, threading, numpy as np, mlpcore
-net, x = mlpcore.MLP([2, 2]), np.ones((1, 2))
-{call}
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-for delay in np.random.default_rng(0).uniform(1e-5, 1e-4, 30_000):
-    try:
-        signal.setitimer(signal.ITIMER_REAL, delay)
-        for _ in range(10_000):  # a finalizer may swallow the interrupt
-            {call}
-    except KeyboardInterrupt:
-        pass
-other = threading.Thread(target=net.step, args=[x, x], daemon=True)
-other.start()
-other.join(20)
-print("stuck" if other.is_alive() else "done")
-"""
-    assert run_python(source) == "done"
+def interrupted_at(moment, call):
+    """Whether it got that far. Python hears Ctrl-C as a function starts or a built-in returns."""
+    moments = itertools.count(1)
+
+    def profile(frame, event, function):
+        starts = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        returns = event == "c_return" and function is not sys.setprofile
+        if (starts or returns) and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        sys.setprofile(profile)
+        try:
+            call()
+        finally:
+            sys.setprofile(None)
+    return next(moments) > moment
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda net, x: net.step(x, x),
+        lambda net, x: net.step(x, x, lambda xp, output, y: (output - y) ** 2),
+        lambda net, x: net.fit(x, x, epochs=1),
+        lambda net, x: net.load_state_dict({k: -w for k, w in net.state_dict().items()}),
+        lambda net, x: net.blend(mlpcore.MLP([2, 2]), 0.5),
+        lambda net, x: net.eager(x),
+        lambda net, x: net.jacobian(x),
+    ],
+    ids=["step", "own loss", "fit", "load_state_dict", "blend", "eager", "jacobian"],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finalizer
+def test_ctrl_c_at_any_moment_leaves_a_sound_network_to_other_threads(use):
+    net, x = mlpcore.MLP([2, 2], seed=0), np.ones((1, 2))
+
+    def call():
+        use(net, x)
+        net(x)
+
+    for moment in itertools.count(1):
+        call()
+        if not interrupted_at(moment, call):
+            break
+        np.testing.assert_allclose(net(x), net.eager(x), atol=1e-6)
+    assert moment > 10
+    other = threading.Thread(target=net.step, args=[x, x], daemon=True)
+    other.start()
+    other.join(20)
+    assert not other.is_alive()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,11 +68,9 @@ class Recording:
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function`, with every network that it calls recorded here."""
-        token = _current.set(self)
-        try:
-            return function(*arguments)
-        finally:
-            _current.reset(token)
+        context = copy_context()  # left in C, so that Ctrl-C cannot leave the recording open
+        context.run(_current.set, self)
+        return context.run(function, *arguments)
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)

@@ -17,9 +17,9 @@ def provide(store: Store, kind: str, slots: Mapping[str, Mapping[str, bool]]) ->
     dropped: set[str] = set()
     took_over = False
     for key, needed in slots.items():
-        if store.optimizers.setdefault(key, kind) != kind:
+        if store.optimizers.get(key, kind) != kind:
             dropped |= store.slots_of(key)
-            store.optimizers[key], took_over = kind, True
+            took_over = True
         if TRAINED not in needed:
             dropped |= store.averaging_of(key)
         for slot, is_whole in needed.items():
@@ -30,6 +30,7 @@ def provide(store: Store, kind: str, slots: Mapping[str, Mapping[str, bool]]) ->
                 _check_shape(store, key, name, is_whole)
     if added or dropped:
         store.replace(added, dropped)
+    store.optimizers |= dict.fromkeys(slots, kind)
     return took_over
 
 
