@@ -230,6 +230,8 @@ def place_of(x: Array) -> Place:
 
 
 def to_host(x: Array) -> NDArray[Any]:
+    if type(x) is np.ndarray:
+        return x
     if not is_foreign(x) or compat.is_jax_array(x):
         return np.asarray(x)
     if compat.is_cupy_array(x):

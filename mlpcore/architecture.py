@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from mlpcore.backends.graph.gradients import crosses_rows
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder, with_shape
 from mlpcore.backends.locks import cached_property
+from mlpcore.initial import leaves
 from mlpcore.layers import BUILT_IN, WIDEST, Activation, Dropout, Embedding, Layer, Residual
 from mlpcore.randomness import subkey
 
@@ -86,6 +88,16 @@ class Architecture:
         return Graph(y=self.apply(self.input()).outputs[-1])
 
     @cached_property
+    def widest(self) -> int:
+        """Of the input and the layers' outputs."""
+        return max(self.n_in, *(part.n_out for part in self.leaves()))
+
+    @cached_property
+    def widest_inside(self) -> int:
+        """With the values inside layers too."""
+        return max(self.n_in, *(n.width for n in self.forward.nodes() if n.rows == ROWS))
+
+    @cached_property
     def row_work(self) -> int:
         """The multiply-adds for one row, and one for each value."""
         nodes = [n for n in self.forward.nodes() if n.rows == ROWS]
@@ -126,6 +138,10 @@ class Architecture:
         return result
 
 
+# Networks of one form share a record, and so all that is worked out from it.
+_shared: WeakValueDictionary[Hashable, Architecture] = WeakValueDictionary()
+
+
 @dataclass
 class _EmbeddingBudget:
     """Recording an Embedding takes time for each column, which a tiny file could ask for."""
@@ -147,11 +163,25 @@ def record(
     layers: Sequence[Layer], weights: Mapping[str, NDArray[Any]], n_in: int, dtype: str
 ) -> Architecture:
     """Record `layers` on `n_in` features. Only the shapes and dtypes of `weights` matter."""
+    key = _identity(layers, weights, n_in, dtype)
+    if (found := _shared.get(key)) is not None:
+        return found
     by_layer: dict[str, dict[str, NDArray[Any]]] = {}
-    for key, value in weights.items():
-        position, _, name = key.rpartition(".")
+    for whole, value in weights.items():
+        position, _, name = whole.rpartition(".")
         by_layer.setdefault(position + ".", {})[name] = value
-    return Architecture(_stack(layers, "", n_in, dtype, by_layer, _EmbeddingBudget()), dtype)
+    recorded = Architecture(_stack(layers, "", n_in, dtype, by_layer, _EmbeddingBudget()), dtype)
+    return recorded if key is None else _shared.setdefault(key, recorded)
+
+
+def _identity(
+    layers: Sequence[Layer], weights: Mapping[str, NDArray[Any]], n_in: int, dtype: str
+) -> Hashable:
+    """All that a record depends on, or None: a user's code may depend on anything."""
+    described = {prefix: describe(layer) for prefix, layer in leaves(layers)}
+    if any(description["layer"] == "custom" for description in described.values()):
+        return None
+    return repr(described), n_in, dtype, *((key, w.shape, w.dtype) for key, w in weights.items())
 
 
 def _stack(

@@ -1,6 +1,5 @@
 """Running a recorded network on users' arrays."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +19,8 @@ from mlpcore.store import Store
 
 # Rows go through in pieces of about this many values a layer, so memory does not grow with them.
 _HOST_PIECE, _CARD_PIECE = 1 << 20, 1 << 26
-_widest_values: weakref.WeakKeyDictionary[Architecture, int] = weakref.WeakKeyDictionary()
+# On up to this many values, choosing a device and pieces takes longer than converting them.
+_SMALL_CALL = 1 << 14
 
 
 def pieces(
@@ -32,13 +32,9 @@ def pieces(
 
 def _piece_rows(architecture: Architecture, place: Place) -> int:
     if place is CPU:
-        widest = max(architecture.n_in, *(part.n_out for part in architecture.leaves()))
-        return max(256, _HOST_PIECE // widest)
+        return max(256, _HOST_PIECE // architecture.widest)
     # A card's pieces are large, so values inside a layer count too: all of an ensemble is one.
-    if architecture not in _widest_values:
-        widths = (n.width for n in architecture.forward.nodes() if n.rows == ROWS)
-        _widest_values[architecture] = max(architecture.n_in, *widths)
-    return max(256, _CARD_PIECE // _widest_values[architecture])
+    return max(256, _CARD_PIECE // architecture.widest_inside)
 
 
 def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
@@ -79,12 +75,16 @@ def _card_shortcut(
 
 def forward(architecture: Architecture, store: Store, placement: Placement, x: Array) -> Array:
     """The output for a matrix `x`: on its card if it has one, else on the host."""
-    rows, dtype = x.shape[0], architecture.dtype
+    rows, dtype, card = x.shape[0], architecture.dtype, dispatch.card_of(x)
+    if card is None and rows * architecture.n_in <= _SMALL_CALL:
+        x = converted(x, CPU, dtype)
+        if (y := store.shortcut(x)) is not None:
+            return y
     card_rows = GPU_CALL_WORK // architecture.row_work
     place = placement.choose(x, large=rows > card_rows)
     embeds = architecture.parts[0].kind == "Embedding"
     most = MOST_ROWS
-    where = place if dispatch.card_of(x) == place.name else CPU
+    where = place if card == place.name else CPU
     if where is not CPU:
         x = place.put(x)  # JAX would copy a slice
     with store.lock:

@@ -106,3 +106,42 @@ def test_a_subclass_of_linear_with_its_own_constructor():
 def test_a_faulty_layer_gets_a_clear_error(members, message):
     with pytest.raises(ValueError, match=message):
         m.Sequential([type("Faulty", (Gated,), members)()])
+
+
+def test_networks_of_one_form_share_their_record_and_nothing_else(tmp_path):
+    first, second = (m.MLP([4, 8, 2], norm="layer", seed=seed) for seed in (0, 1))
+    before = first(X)
+    first.save(tmp_path / "net")
+    assert first._architecture() is second._architecture()
+    assert first._architecture() is m.load(tmp_path / "net")._architecture()
+    second.step(X, X[:, :2])
+    assert_matches(second(X), second.eager(X))
+    np.testing.assert_array_equal(first(X), before)
+
+
+def test_networks_that_differ_in_any_setting_have_records_of_their_own():
+    linear, relu = m.Linear(4, 4), m.Activation("relu")
+    stacks = [
+        [linear, relu],
+        [linear, m.Activation("tanh")],
+        [m.Linear(4, 4, bias=False), relu],
+        [m.Residual([linear, relu])],
+        [m.Residual([linear]), relu],
+        [linear, m.LayerNorm(4)],
+        [linear, m.LayerNorm(4, 0.1)],
+        [linear, m.Dropout(0.1)],
+        [linear, m.Dropout(0.2)],
+    ]
+    networks = [m.Sequential(stack, dtype=d) for stack in stacks for d in ("float32", "float64")]
+    networks += [m.Sequential([relu], n_in=width) for width in (3, 4)]
+    assert len({net._architecture() for net in networks}) == len(networks)
+
+
+def test_a_users_function_is_recorded_anew_for_each_network():
+    def scaled(xp, z):
+        return gain * z
+
+    networks = []
+    for gain in (2, 3):  # noqa: B007 - `scaled` reads it
+        networks.append(m.Sequential([m.Activation(scaled)], n_in=4))
+    np.testing.assert_array_equal([net(X) for net in networks], [2 * X, 3 * X])

@@ -14,13 +14,14 @@ BINDING = (
 )
 # The start of NumPy's PyArrayObject, after the object header: part of its stable binary interface.
 _ARRAY = ("data", "nd", "dimensions", "strides", "base", "descr", "flags")
+FIELDS_OFFSET = object.__basicsize__
 _CONTIGUOUS_AND_ALIGNED = 0x101
 _MOST_DIMENSIONS = 64
 NEW_FROM_DESCR = 94  # the position of PyArray_NewFromDescr in NumPy's table of C functions
 
 
 def _array(f: Function, pointer: Value) -> Record:
-    return Record(f, f.offset(pointer, "i8", object.__basicsize__), _ARRAY)
+    return Record(f, f.offset(pointer, "i8", FIELDS_OFFSET), _ARRAY)
 
 
 def define_entry(module: Module) -> None:
@@ -37,7 +38,7 @@ def define_entry(module: Module) -> None:
         f.return_if(condition, none)
 
     # An object's type is the last word of its header.
-    type_ = f.load("i64", f.offset(argument, "i8", object.__basicsize__ - 8))
+    type_ = f.load("i64", f.offset(argument, "i8", FIELDS_OFFSET - 8))
     decline_if(f.compare("ne", type_, bound["array_type"]))
     x = _array(f, argument)
     flags = f.binary("and", f.load("i32", x.at("flags")), _CONTIGUOUS_AND_ALIGNED)

@@ -188,7 +188,8 @@ class Frame:
         strides, flags = (buffer.stride * array.itemsize, array.itemsize), array.flags
         written = buffer.name in self.program.outputs or buffer.name in self.program.in_place
         if not (
-            array.dtype == buffer.dtype
+            isinstance(array, np.ndarray)
+            and array.dtype == buffer.dtype
             and array.ndim in (2, 3)
             and array.shape[-2:] == shape
             and (shape[0] == 1 or array.strides[-2] == strides[0])

@@ -24,6 +24,7 @@ _PYTHON_SYMBOLS = (
 )
 _METH_O = 8
 _Pointer = ctypes.c_void_p
+_word_at = ctypes.c_int64.from_address
 
 
 class _MethodDef(ctypes.Structure):
@@ -47,7 +48,8 @@ def _python_function(name: str, returns: Any, *arguments: Any) -> Any:
 
 
 def address(array: NDArray[Any]) -> int:
-    return int(array.ctypes.data)
+    """Read as the entry function reads it: `array.ctypes` takes several times as long."""
+    return _word_at(id(array) + entry.FIELDS_OFFSET).value
 
 
 class Runtime:
@@ -94,7 +96,7 @@ class Runtime:
             "array_type": id(np.ndarray),
             "descr": id(np.dtype(dtype)),
             "none": id(None),
-            "new_array": ctypes.c_int64.from_address(numpy_api + 8 * entry.NEW_FROM_DESCR).value,
+            "new_array": _word_at(numpy_api + 8 * entry.NEW_FROM_DESCR).value,
             "pool": self.pool,
         }
         binding = np.array([fields[name] for name in entry.BINDING], np.int64).view(_Binding)
