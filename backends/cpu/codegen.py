@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mlpcore.backends.cpu import bfloat16, few_rows, moves, products, sweeps
+from mlpcore.backends.cpu import bfloat16, few_rows, moves, panels, products, sweeps
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
 from mlpcore.backends.cpu.layout import Buffer, Layout
@@ -28,7 +28,7 @@ WRITERS: dict[str, Callable[[Tile, Node], None]] = {
     "paired": bfloat16.write_paired,
     "strips": few_rows.write_strips,
     "from_strips": few_rows.write_from_strips,
-    "panels": lambda tile, node: products.write_panels(tile),
+    "panels": panels.write_panels,
     "columns": moves.write_columns,
     "concat": moves.write_concat,
     "transpose": moves.write_transpose,

@@ -43,7 +43,6 @@ class _Strips(Product):
         super().__init__(tile)
         assert isinstance(self.b.rows, int)
         self.rows, self.width = tile.length(self.a.rows), self.b.rows
-        self.far = []  # the epilogue is that of "from_strips"
         self.strip = self.node.width // MOST_ROWS
 
     def write(self) -> None:

@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from mlpcore.backends.cpu.claims import claims
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Int, Module
 from mlpcore.backends.graph.nodes import Axis, Node
@@ -121,6 +122,7 @@ class Layout:
             for stored in kernel.stores:
                 if stored in names or readers[stored] != {job}:
                     self.buffers[stored] = self._buffer(stored, names.get(stored))
+        self.claims = claims(planned, self.buffers)
         self.tilings = {job: self._tiling(job) for job in planned.jobs}
 
     def stride(self, node: Node) -> int:

@@ -1,8 +1,9 @@
 """Matrix products: blocks of sums held in registers, each followed by the kernel's epilogue."""
 
 from mlpcore.backends.cpu import bfloat16, ir
+from mlpcore.backends.cpu.claims import is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
-from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
+from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Node, Rows
@@ -11,8 +12,6 @@ from mlpcore.backends.graph.nodes import Node, Rows
 _UNROLLED_COST = 7
 # Enough independent sums to hide the latency of a multiply-add.
 _SUMS_IN_FLIGHT = 8
-# Below this many terms a block ends before anything fetched for it could arrive.
-_PREFETCHED_TERMS = 64
 _LARGE_WEIGHT_BYTES = 256 << 10
 
 
@@ -44,11 +43,17 @@ class Product:
         if self.by_tile:
             self.axis = self.rows = self.a.width
             self.terms = tile.rows
-        buffers = tile.layout.buffers
-        touched = (n for n in self.epilogue.steps + self.epilogue.plain if n in buffers)
-        far = {buffers[n].name or n: n for n in touched if n.shape == self.node.shape}
-        self.far = list(far.values()) if self.node.width >= tile.lanes and not self.by_tile else []
-        """What the epilogue reads or writes outside the tile."""
+        self.far = self._far_values() if is_long_product(tile.kernel) else {}
+        """What to fetch from outside the tile while the sums form, and whether it is written."""
+
+    def _far_values(self) -> dict[Node, bool]:
+        layout, epilogue = self.tile.layout, self.epilogue
+        if self.width < self.tile.lanes:
+            return {}
+        touched = (n for n in epilogue.steps + epilogue.plain if n in layout.buffers)
+        own = {layout.buffers[n].name or n: n for n in touched if n.shape == self.node.shape}
+        claimed = dict.fromkeys(layout.claims.get(self.tile.kernel, ()), True)
+        return {n: n in epilogue.plain for n in own.values()} | claimed
 
     def write(self) -> None:
         tile, f, panel = self.tile, self.f, self.blocking.panel
@@ -88,12 +93,11 @@ class Product:
                 if height >= BLOCK_ROWS and self.form != "tn":
                     self._prefetch_right(row, height, step, column, width)
 
-        brief = isinstance(steps, int) and steps < _PREFETCHED_TERMS
-        if self.far and height >= BLOCK_ROWS and not brief:
+        if self.far and height >= BLOCK_ROWS:
             # A row's prefetches at a time: all at once, they would hold up the sums.
             share = f.over(steps, height + 2)
             with f.loop(0, height, carried=sums) as i:
-                self._prefetch_epilogue(f.add(row, i), column, width)
+                self._prefetch_far(f.add(row, i), column, width)
                 stop = f.select(f.compare("eq", i, height - 1), steps, f.times(f.add(i, 1), share))
                 accumulate(f.times(i, share), stop)
         else:
@@ -168,12 +172,14 @@ class Product:
         else:
             f.prefetch(tile.anywhere(self.b, step, f.add(following, share)), level=2)
 
-    def _prefetch_epilogue(self, row: Int, column: Int, width: int) -> None:
+    def _prefetch_far(self, row: Int, column: Int, width: int) -> None:
         tile, f = self.tile, self.f
-        for node in self.far:
+        for node, write in self.far.items():
+            # Panels hold these rows in another order, but in about the same place.
+            stride = self.width if node.op == "panels" else tile.layout.stride(node)
+            first = f.add(f.times(f.add(tile.start, row), stride), column)
             for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
-                write = node in self.epilogue.plain
-                f.prefetch(tile.address(node, row, f.add(column, j)), 1 if write else 2, write)
+                f.prefetch(tile.anywhere(node, 0, f.add(first, j)), 1 if write else 2, write)
 
     def _gather_depth(self, total: Value) -> Value:
         """Add up the `depth` lanes of each column."""
@@ -213,40 +219,3 @@ class Product:
 
 def write_product(tile: Tile) -> None:
     Product(tile).write()
-
-
-def write_panels(tile: Tile) -> None:
-    """Rearrange B for A·Bᵀ: panel by panel, and within one, the vectors of each step together."""
-    node, f = tile.kernel.head, tile.f
-    assert node is not None and isinstance(node.rows, int)
-    blocking = Blocking.of(node.rows, node.dtype, tile.layout.target)
-    lanes, depth, per_panel = blocking.lanes, blocking.depth, blocking.panel_vectors
-    group, steps = lanes // depth, -(-node.width // depth)
-    with tile.count(0, tile.rows, group) as row:
-        vector = f.over(f.add(tile.start, row), group)
-        first = f.times(f.over(vector, per_panel), per_panel)
-        in_panel = f.intrinsic("smin", f.binary("sub", blocking.vectors, first), per_panel)
-        base = f.add(f.times(first, steps), f.binary("sub", vector, first))
-        # Past the last row, that row again: its lanes are never stored.
-        last = f.add(tile.rows, -1)
-        sources = [
-            tile.address(node.args[0], f.intrinsic("smin", f.add(row, i), last))
-            for i in range(group)
-        ]
-        for column, width in tile.pieces(node.width, lanes):
-            pointers = [f.offset(source, ir.SCALARS[node.dtype], column) for source in sources]
-            square = [tile.load(node.dtype, pointer, tile.mask(width)) for pointer in pointers]
-            for i, line in enumerate(_transposed(tile, square, depth)[: -(-width // depth)]):
-                place = f.add(base, f.times(f.add(f.over(column, depth), i), in_panel))
-                tile.store(line, tile.anywhere(node, 0, f.times(place, lanes)))
-
-
-def _transposed(tile: Tile, lines: list[Value], unit: int) -> list[Value]:
-    """Transpose a square of items `unit` lanes wide, by rounds of interleaving."""
-    half, lanes = len(lines) // 2, tile.lanes
-    low = [(k // unit // 2) * unit + k % unit + (k // unit % 2) * lanes for k in range(lanes)]
-    high = [k + lanes // 2 for k in low]
-    for _ in range(len(lines).bit_length() - 1):
-        pairs = zip(lines[:half], lines[half:], strict=True)
-        lines = [tile.f.shuffle(a, b, order) for a, b in pairs for order in (low, high)]
-    return lines

@@ -8,14 +8,13 @@ from functools import partial, reduce
 from mlpcore.backends.cpu import arithmetic, ir
 from mlpcore.backends.cpu.expansions import EXPANSIONS
 from mlpcore.backends.cpu.ir import Function, Int, Value
-from mlpcore.backends.cpu.layout import LINE_BYTES, fixed_tiles, itemsize
+from mlpcore.backends.cpu.layout import fixed_tiles
 from mlpcore.backends.cpu.tile import Mask, Tile
 from mlpcore.backends.graph.nodes import Node, ordered
 from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import COSTLY, FOLDS, GRAIN, Kernel
 
 Vectors = dict[Node, Sequence[Value]]
-_CLAIMED_AHEAD = 1024  # elements
 
 
 def cost(kernel: Kernel) -> int:
@@ -185,17 +184,7 @@ def write_sweep(tile: Tile) -> None:
             # With no sums in the registers, twice as many vectors can hide each other's latency.
             with tile.count(0, tile.rows) as row:
                 for column, width in tile.pieces(tile.kernel.width, 2 * tile.blocking.panel):
-                    _claim_ahead(tile, epilogue.plain, row, column, width)
                     epilogue.write_panel(row, column, width)
-
-
-def _claim_ahead(tile: Tile, stored: list[Node], row: Int, column: Int, width: int) -> None:
-    """Other cores read these lines in the last step, and a store would wait for them to let go."""
-    f, rows_ahead = tile.f, -(-_CLAIMED_AHEAD // tile.kernel.width)
-    soon = f.intrinsic("smin", f.add(row, rows_ahead), f.add(tile.rows, -1))
-    for node in (n for n in stored if n in tile.layout.buffers):
-        for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
-            f.prefetch(tile.address(node, soon, f.add(column, j)), write=True)
 
 
 def write_tile_sum(tile: Tile, node: Node) -> None:
