@@ -21,6 +21,7 @@ from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
 from mlpcore.backends.locks import ForkSafeLock
+from mlpcore.backends.sequences import check_steps
 
 Matrix = NDArray[Any]
 # Row indices are 32-bit in generated code, and tile arithmetic squares the row count.
@@ -140,8 +141,7 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
 class Frame:
     """A program bound to its arrays. No address reaches generated code without passing here.
 
-    An array with a third, leading axis is a sequence: step i of `run` uses its item i. Outputs
-    that are not given are allocated. A frame serves one thread at a time.
+    Outputs that are not given are allocated. A frame serves one thread at a time.
     """
 
     _inner: list[Matrix] | None = None
@@ -204,8 +204,7 @@ class Frame:
         return array
 
     def run(self, steps: int = 1) -> None:
-        if steps > self._most_steps:
-            raise ValueError(f"{steps} steps were asked for, with inputs for {self._most_steps}")
+        check_steps(steps, self._most_steps)
         try:
             _enough_memory(self._execute(*self._whole, steps, self._advance_at))
         finally:

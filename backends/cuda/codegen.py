@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 
 from mlpcore.backends.cuda import moves, products
 from mlpcore.backends.cuda.arithmetic import RULES
-from mlpcore.backends.cuda.parts import Finishing, Part
+from mlpcore.backends.cuda.parts import Finishing, Part, side_reads
 from mlpcore.backends.cuda.plan import Card
 from mlpcore.backends.cuda.rewrites import is_of_whole_tile
 from mlpcore.backends.cuda.source import Memory, Source
@@ -66,11 +66,10 @@ def _fetch_early(tile: Tile) -> None:
     made = {n for kernel in kernels for n in kernel.stores}
     wanted: dict[Node, int] = {}
     for kernel in kernels:
-        operands = kernel.head.args if kernel.head else ()
         if kernel.head and kernel.head.op == "combine":
-            moves.first_partials(tile, operands[0])
-        for n in kernel.reads():
-            if n not in made and n not in operands:
+            moves.first_partials(tile, kernel.head.args[0])
+        for n in side_reads(kernel):
+            if n not in made:
                 wanted[n] = tile.span(n.width) * (1 if n.rows == 1 else tile.rows)
     if len(tile.part.products) < 2 and sum(wanted.values()) <= _MOST_FETCHED_EARLY:
         for n in wanted:
@@ -79,8 +78,8 @@ def _fetch_early(tile: Tile) -> None:
 
 def _compute(tile: Tile, kernel: Kernel) -> None:
     if isinstance(kernel, Finishing):
-        (fold,), (pieces,) = kernel.stores, kernel.pieces
-        tile.held[fold] = tile.fold(fold.op, pieces, 1)
+        (fold,) = kernel.stores
+        tile.held[fold] = tile.fold(fold.op, kernel.pieces, 1)
         return
 
     def is_given(n: Node) -> bool:

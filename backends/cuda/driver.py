@@ -75,7 +75,12 @@ class Kernel:
     """Each of its arguments is an array of one element, which is read at every launch."""
 
     def __init__(
-        self, binary: Binary, card: int, grid: tuple[int, int], arguments: list[NDArray[Any]]
+        self,
+        binary: Binary,
+        card: int,
+        grid: tuple[int, int],
+        arguments: list[NDArray[Any]],
+        starts_early: bool,
     ) -> None:
         self._function, self._arguments = load(binary, card), arguments + _NO_SCRATCH
         self._configuration = Configuration(
@@ -83,7 +88,7 @@ class Kernel:
             (binary.threads, 1, 1),
             binary.shared_bytes,
             attributes=ctypes.addressof(_START_EARLY),
-            attribute_count=card_at(card).overlaps_launches,
+            attribute_count=starts_early,
         )
         addresses = [argument.__array_interface__["data"][0] for argument in self._arguments]
         self._launch = functools.partial(

@@ -27,7 +27,7 @@ class Launches:
             slots = [slot for launch in launches for slot in launch.buffers]
             table = np.stack([space.addresses[slots] for space in spaces], axis=1)
             self._table = cupy.asarray(table)
-        row = 0
+        row, starts_early = 0, driver.card_at(first.card).overlaps_launches
         for launch in launches:
             if first.plan.for_team:
                 pointers = [np.array([self._table.data.ptr + 8 * len(spaces) * row], np.uint64)]
@@ -36,7 +36,8 @@ class Launches:
                 pointers = [first.addresses[slot : slot + 1] for slot in launch.buffers]
             counts = [np.array([count.of(first.rows)], np.int32) for count in launch.counts]
             grid = launch.blocks(first.rows), len(spaces)
-            self._kernels.append(driver.Kernel(launch.binary, first.card, grid, pointers + counts))
+            kernel = driver.Kernel(launch.binary, first.card, grid, pointers + counts, starts_early)
+            self._kernels.append(kernel)
 
     def queue(self, stream: int) -> None:
         for kernel in self._kernels:

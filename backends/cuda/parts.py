@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlpcore.backends.cuda import tiling
-from mlpcore.backends.cuda.plan import Count
+from mlpcore.backends.cuda.plan import MOST_REGISTERS, Count
 from mlpcore.backends.cuda.scale import Scale
 from mlpcore.backends.cuda.source import Memory
 from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, WIDEST_ROW, Tiling
@@ -26,10 +26,10 @@ _TRANSPOSED_WHOLE = tiling.TRANSPOSED.columns or 0
 class Finishing(Kernel):
     """Its head is a reduction along rows, of which other blocks each left a piece."""
 
-    pieces: list[Node] = field(default_factory=list)
+    pieces: Node = field(kw_only=True)
 
     def reads(self) -> list[Node]:
-        return self.pieces
+        return [self.pieces]
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class Part:
         """The same work in parts that need less; none if this is the least."""
         rows, _, depth, warps, stages, registers = tile = self.tiling
         lowest = rows <= (SMALLEST_SIDE if self.products else 1)
-        if registers < 255 and not overflows:
-            return [replace(self, tiling=tile._replace(registers=255))]
+        if registers < MOST_REGISTERS and not overflows:
+            return [replace(self, tiling=tile._replace(registers=MOST_REGISTERS))]
         # Weights fill the shared memory, and a lower tile of a product has no fewer registers.
         is_chain = len(self.products) > 1
         if len(self.kernels) > 1 and not tile.columns and (lowest or overflows or is_chain):
@@ -126,7 +126,7 @@ def _with_finishing(job: Job, scale: Scale, precision: str) -> Iterator[Part]:
         kernel = replace(kernel, computes=kernel.computes | set(stores), stores=stores)
         yield replace(part, kernels=(kernel,))
         for fold, piece in pieces.items():
-            finishing = Finishing(piece.width, fold, {fold}, [fold], [piece])
+            finishing = Finishing(piece.width, fold, {fold}, [fold], pieces=piece)
             yield Part.of(job.rows, [finishing], scale, precision)
 
 
@@ -153,10 +153,15 @@ def _can_join(part: Part, following: Part) -> bool:
     return not (kernel.head and moves_columns and stored.intersection(kernel.head.args))
 
 
-def _crowding(kernel: Kernel) -> int:
-    """Its operations. A matrix that it reads beside its head's operands counts as four."""
+def side_reads(kernel: Kernel) -> list[Node]:
+    """What it reads beside its head's operands."""
     operands = kernel.head.args if kernel.head else ()
-    matrices = [n for n in kernel.reads() if n not in operands and 1 not in n.shape]
+    return [n for n in kernel.reads() if n not in operands]
+
+
+def _crowding(kernel: Kernel) -> int:
+    """Its operations. A matrix among its side reads counts as four."""
+    matrices = [n for n in side_reads(kernel) if 1 not in n.shape]
     return len(kernel.computes) + 4 * len(matrices)
 
 

@@ -10,6 +10,8 @@ from mlpcore.backends.graph.nodes import Axis, Rows
 STEP = "cuda/step"
 """The buffer that counts steps on the card, so that one captured graph serves them all."""
 ALIGNMENT = 16
+MOST_REGISTERS = 255
+"""Of a thread, on every card."""
 
 
 class Card(NamedTuple):

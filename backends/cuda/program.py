@@ -17,6 +17,7 @@ from mlpcore.backends.cuda.workspace import Workspace
 from mlpcore.backends.dispatch import Array, Place
 from mlpcore.backends.graph.nodes import Graph, Rows
 from mlpcore.backends.locks import cached_property
+from mlpcore.backends.sequences import check_steps
 
 
 class Program:
@@ -85,8 +86,7 @@ def _interrupt_held(needed: bool) -> Iterator[None]:
 class Frame:
     """A program bound to its arrays. `run` queues work on the current stream, and does not wait.
 
-    An array with a third, leading axis is a sequence: step i of `run` uses its item i. Outputs
-    that are not given are allocated. A frame serves one thread at a time.
+    Outputs that are not given are allocated. A frame serves one thread at a time.
     """
 
     def __init__(
@@ -136,8 +136,7 @@ class Team:
             self._launches = Launches(plan.launches, spaces)
 
     def run(self, steps: int = 1) -> None:
-        if steps > self._most_steps:
-            raise ValueError(f"{steps} steps were asked for, with inputs for {self._most_steps}")
+        check_steps(steps, self._most_steps)
         with self._program.place.current(), _interrupt_held(bool(self._program.in_place)):
             stream = cupy.cuda.get_current_stream().ptr
             if self._setup is not None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mlpcore.backends.cuda.plan import MOST_REGISTERS
 from mlpcore.backends.cuda.scale import FEW, MEDIUM, SHORT, Scale
 from mlpcore.backends.cuda.splits import BFLOAT16
 from mlpcore.backends.graph.nodes import Axis, Node
@@ -21,7 +22,7 @@ class Tiling(NamedTuple):
     """How much of a product's sum is taken at a time."""
     warps: int = 4
     stages: int = 3
-    registers: int = 255
+    registers: int = MOST_REGISTERS
     """The most for a thread. With fewer, more blocks share a multiprocessor."""
 
     @property
@@ -75,7 +76,7 @@ def of_product(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
         tiling = tiling._replace(rows=min(tiling.rows, max(SMALLEST_SIDE, power_of_two(n.rows))))
     columns = min(tiling.columns or SIDE, span(n.width))
     if tiling.warps > 4 and tiling.rows * columns <= 8192:
-        tiling = tiling._replace(warps=4, registers=255)
+        tiling = tiling._replace(warps=4, registers=MOST_REGISTERS)
     if n.args[0].dtype == BFLOAT16:
         tiling = tiling._replace(depth=max(64, tiling.depth))
     return tiling._replace(columns=columns if columns < n.width else None)

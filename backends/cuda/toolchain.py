@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlpcore.backends import cache
-from mlpcore.backends.cuda.plan import ALIGNMENT, Binary
+from mlpcore.backends.cuda.plan import ALIGNMENT, MOST_REGISTERS, Binary
 from mlpcore.backends.cuda.source import NAME
 from mlpcore.backends.locks import ForkSafeLock
 
@@ -98,7 +98,7 @@ def _compiled(request: Request) -> Binary:
             hints[position,] = [["tt.divisibility", ALIGNMENT]]
     target = GPUTarget("cuda", request.capability, 32)
     options = _OPTIONS | {"num_warps": request.warps, "num_stages": request.stages}
-    if request.registers < 255:
+    if request.registers < MOST_REGISTERS:
         options["maxnreg"] = request.registers
     source = ASTSource(kernel, signature, attrs=hints)
     source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
