@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlpcore.architecture import ROWS, Architecture, Part
+from mlpcore.architecture import KEY, ROWS, Architecture, Part
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import gradients
 from mlpcore.backends.graph.interpreter import Interpreter
@@ -101,7 +101,8 @@ def _steps(parts: Sequence[Part], h: Node) -> Iterator[tuple[Part, Node, Node]]:
             yield from inside
             output = prim.elementwise("add", h, inside[-1][2])
         else:
-            key = None if part.kind == "Dropout" else prim.constant(0, "uint32")
+            is_random = KEY in part.training.inputs()  # dropout, also inside another layer
+            key = None if is_random else prim.constant(0, "uint32")
             (output,) = Architecture((part,), h.dtype).apply(h, key).outputs
         yield part, h, output
         h = output

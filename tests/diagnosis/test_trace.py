@@ -7,6 +7,7 @@ import pytest
 
 import mlpcore
 from mlpcore import MLP, Activation, Linear, Residual, Sequential, diagnose
+from mlpcore.layers import Expression
 
 X = np.random.default_rng(0).standard_normal((100, 4))
 
@@ -19,6 +20,24 @@ def test_signals_are_those_of_a_training_step():
     net = MLP([4, 8, 8, 2], "gelu", "batch", output_activation="softmax", dtype="float64", seed=0)
     expected = [rms(output) for output in net.activations(3 + X, training=True)]
     assert [layer.signal for layer in diagnose(net, 3 + X).layers] == pytest.approx(expected)
+
+
+class OwnDropout(mlpcore.Layer):
+    def forward(self, xp, weights, h):
+        return h
+
+    def forward_training(self, xp, weights, h, key):
+        return mlpcore.formulas.dropout(xp, h, 0.75, key), {}
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [mlpcore.Dropout(0.75), Expression("imported", 4, [["dropout", 0, 0.75]], {}), OwnDropout()],
+    ids=["built in", "imported", "own"],
+)
+def test_dropout_is_off_in_any_kind_of_layer(layer):
+    (reading,) = diagnose(Sequential([layer], dtype="float64"), X).layers
+    assert reading.signal == pytest.approx(rms(X))
 
 
 def test_gradients_agree_with_finite_differences_through_a_residual():
