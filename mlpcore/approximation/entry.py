@@ -9,11 +9,17 @@ from mlpcore.approximation.hidden import Hidden
 from mlpcore.approximation.result import Approximation
 from mlpcore.approximation.rounds import Budget, Rounds
 from mlpcore.approximation.target import Target
+from mlpcore.formulas import activations, operations
 from mlpcore.names import choose, positive_number, whole_number
 from mlpcore.network import dtype_name
 from mlpcore.randomness import settle_seed
 
-ACTIVATIONS = ("tanh", "sigmoid", "relu", "gelu", "silu", "softplus", "sin")
+# Units are added one by one, so each must stand alone; and it must bend.
+_ACTIVATIONS = {
+    name: f
+    for name, f in activations.BY_NAME.items()
+    if name in operations.ELEMENTWISE and name != "identity"
+}
 
 
 def approximate(
@@ -43,7 +49,7 @@ def approximate(
     budget = Budget(seconds, whole_number("max_width", max_width))
     box, dtype, seed = Box.of(bounds), dtype_name(dtype), settle_seed(seed)
     depth, checks = whole_number("depth", depth, 1, 16), whole_number("checks", checks, 1000)
-    choose("activation", activation, dict.fromkeys(ACTIVATIONS))
+    choose("activation", activation, _ACTIVATIONS)
     # Threads would change the order of sums, and so the network that a seed gives. On a busy
     # machine they also make these many small factorizations several times slower.
     with threadpool_limits(1, user_api="blas"):

@@ -14,7 +14,7 @@ DIVISIONS = 22
 WIDE = 1 << 12
 
 
-def rounding_floor(target: Target, y: Floats, dtype: str) -> Floats:
+def _rounding_floor(target: Target, y: Floats, dtype: str) -> Floats:
     """For each output, the error that rounding alone gives a network with the values `y`."""
     eps = float(np.finfo(dtype).eps)
     size, span = np.abs(y).max(axis=0), np.ptp(y, axis=0)
@@ -23,7 +23,7 @@ def rounding_floor(target: Target, y: Floats, dtype: str) -> Floats:
 
 
 def check_rounding(target: Target, y: Floats, dtype: str) -> None:
-    floor = rounding_floor(target, y, dtype)
+    floor = _rounding_floor(target, y, dtype)
     output = int(np.argmax(floor > target.tol))
     if floor[output] > target.tol[output]:
         raise ApproximationError(

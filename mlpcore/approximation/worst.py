@@ -41,10 +41,10 @@ def search(
     box = target.box
     nearby = known[rng.integers(len(known), size=min(effort.points // 4, 16 * len(known)))]
     nearby = box.around(nearby, radii(len(nearby), rng), rng)
-    x = np.concatenate([box.spread(effort.points, rng), box.landmarks(rng), known, nearby])
-    pieces = np.array_split(x, -(-len(x) // MOST_ROWS))
-    x = np.concatenate([_starts(target, network, x, effort.climbers, rng)[0] for x in pieces])
-    x, output = _starts(target, network, x, effort.climbers, rng)
+    points = np.concatenate([box.spread(effort.points, rng), box.landmarks(rng), known, nearby])
+    pieces = np.array_split(points, -(-len(points) // MOST_ROWS))
+    finalists = [_starts(target, network, piece, effort.climbers, rng)[0] for piece in pieces]
+    x, output = _starts(target, network, np.concatenate(finalists), effort.climbers, rng)
 
     each, best = np.arange(len(x)), misses(target, network, x)
     reach = np.full(len(x), 0.5 * effort.points ** (-1 / box.dimensions))

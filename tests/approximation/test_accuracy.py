@@ -54,6 +54,7 @@ CASES = {
     "depth 3": (wave, UNIT, 1e-5, 24, {"depth": 3}),
     "float32": (wave, UNIT, 1e-4, 24, {"dtype": "float32"}),
     "relu": (wave, UNIT, 1e-2, 50, {"activation": "relu"}),
+    "leaky_relu": (wave, UNIT, 1e-2, 50, {"activation": "leaky_relu"}),
 }
 
 

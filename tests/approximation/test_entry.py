@@ -66,7 +66,9 @@ def test_the_network_is_an_ordinary_one(tmp_path):
     assert np.abs(result.network.jacobian(x)[:, 0] - np.cos(x)).max() < 1e-3
 
 
-@pytest.mark.parametrize("activation", ["sigmoid", "gelu", "silu", "softplus", "sin"])
+@pytest.mark.parametrize(
+    "activation", ["sigmoid", "elu", "selu", "gelu", "gelu_tanh", "silu", "mish", "softplus", "sin"]
+)
 def test_other_activations(activation):
     result, x = quick(np.exp, (0, 2), 1e-4, activation=activation), np.linspace(0, 2, 999)[:, None]
     assert activation in repr(result.network)
@@ -92,6 +94,7 @@ def test_other_activations(activation):
         ({"f": lambda x: x[:, [0] * (1 + (len(x) > 100))]}, "1 outputs at first, and then 2"),
         ({"depth": 0}, "depth must be"),
         ({"activation": "softmax"}, "unknown activation"),
+        ({"activation": "identity"}, "unknown activation"),
         ({"seconds": 0}, "seconds must be"),
         ({"max_width": 0}, "max_width must be"),
     ],
