@@ -17,7 +17,7 @@ import mlpcore
 from mlpcore.backends.cpu.host import thread_count
 from mlpcore.container import PathLike
 from mlpcore.estimators import plain, recipe
-from mlpcore.estimators.examples import Examples, Rows, validation_rows
+from mlpcore.estimators.examples import Examples, validation_rows
 from mlpcore.estimators.features import Treatment
 from mlpcore.estimators.fitted import Fitted
 from mlpcore.estimators.plain_attributes import PlainAttributes
@@ -73,11 +73,15 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     max_time: float | None = None
 
-    def _learn_task(self, given: Given, is_plain: bool) -> Task:
+    def _learn_task(self, given: Given, settings: plain.Settings | None) -> Task:
         raise NotImplementedError
 
     def _weights(self, task: Task, encoded: Matrix, given: Given) -> Matrix | None:
         return given.weights
+
+    def _is_complete(self, given: Given) -> bool:
+        """Whether these are all the rows that the model will ever learn from."""
+        return not (given.incremental or self.warm_start)
 
     def _plain_settings(self) -> plain.Settings | None:
         values = {each.name: getattr(self, each.name) for each in fields(plain.Settings)}
@@ -88,7 +92,8 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         """The parameters that further training cannot change."""
         if settings is None:
             count = self.n_members
-            return {"n_members": count if _is_auto(count) else whole_number("n_members", count)}
+            count = count if _is_auto(count) else whole_number("n_members", count, 1, 1024)
+            return {"n_members": count}
         return {name: getattr(settings, name) for name in ("hidden_layer_sizes", "activation")}
 
     def fit(
@@ -129,7 +134,9 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         progress = None if self.verbose is None else bool(self.verbose)
         budget = recipe.Budget(threads, max(1e-3, deadline - time.monotonic()), progress)
         if settings is None:
-            _run_recipe(fitted, examples, held_out, budget, incremental)
+            fitted.epochs = recipe.run(
+                fitted.model, examples, fitted.task, held_out, budget, incremental
+            )
         else:
             solver = Solver(fitted.model, settings, fitted.task, fitted.plain_record, budget)
             fitted.epochs = solver.run(examples, held_out, rng, incremental)
@@ -157,10 +164,10 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
         self, given: Given, settings: plain.Settings | None, rng: np.random.Generator
     ) -> Fitted:
         table, is_plain, design = given.table, settings is not None, self._design(settings)
-        task = self._learn_task(given, is_plain)
+        task = self._learn_task(given, settings)
         knots = 0 if is_plain else recipe.knots_for(table.rows, table.width)
-        complete = not (given.incremental or self.warm_start)
-        preparation = Preparation.learn(table, Treatment(not is_plain, knots, complete))
+        treatment = Treatment(scaled=not is_plain, knots=knots, complete=self._is_complete(given))
+        preparation = Preparation.learn(table, treatment)
         if settings is not None:
             if not _is_auto(self.n_members):
                 warnings.warn(
@@ -172,8 +179,8 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
             network = plain.build(settings, preparation, task, seed, self.device)
             return Fitted(preparation, task, network, design, plain.Record(rate, rate))
         rows = max(table.rows, _LEAST_ROWS_OF_A_STREAM) if given.incremental else table.rows
-        count = recipe.members_for(rows) if _is_auto(self.n_members) else self.n_members
-        seeds = rng.integers(2**62, size=whole_number("n_members", count, 1, 1024)).tolist()
+        count = recipe.members_for(rows) if _is_auto(self.n_members) else design["n_members"]
+        seeds = rng.integers(2**62, size=count).tolist()
         ensemble = recipe.build(preparation, task, rows, seeds, self.device)
         return Fitted(preparation, task, ensemble, design)
 
@@ -254,19 +261,3 @@ class Estimator(PlainAttributes, BaseEstimator):  # type: ignore[misc]
 
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
-
-
-def _run_recipe(
-    fitted: Fitted,
-    examples: Examples,
-    held_out: Rows | None,
-    budget: recipe.Budget,
-    incremental: bool,
-) -> None:
-    if incremental:
-        histories = recipe.train_once(fitted.model, examples, fitted.task, budget)
-    else:
-        for member in fitted.model:  # after a warm start, the schedule must begin again
-            member._model.clock.schedules.clear()
-        histories = recipe.train(fitted.model, examples, fitted.task, held_out, budget)
-    fitted.epochs = max(len(history.loss) for history in histories)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlpcore.estimators.tasks import Matrix
 from mlpcore.names import choose, real_number
+from mlpcore.training.weighting import class_table
 
 
 def by_class(class_weight: Any, classes: list[Matrix], codes: Matrix, weights: Matrix) -> Matrix:
@@ -19,17 +20,14 @@ def by_class(class_weight: Any, classes: list[Matrix], codes: Matrix, weights: M
         raise ValueError(f"class_weight must list a dict for each of the {len(classes)} outputs")
     result = weights
     for choice, labels, own in zip(choices, classes, codes.T, strict=True):
-        each = _balanced(own, weights) if choice == "balanced" else _named(choice, labels.tolist())
+        if choice == "balanced":
+            each = class_table(choice, np.bincount(own, weights))
+        else:
+            each = _named(choice, labels.tolist())
         result = result * each[own]
     if not result.any():
         raise ValueError("with class_weight, every row's weight is zero")
     return result
-
-
-def _balanced(codes: Matrix, weights: Matrix) -> Matrix:
-    totals = np.bincount(codes, weights)
-    share = totals.sum() / np.count_nonzero(totals)
-    return np.asarray(share / np.where(totals > 0, totals, np.inf))
 
 
 def _named(given: Any, labels: list[Any]) -> Matrix:

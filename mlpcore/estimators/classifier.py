@@ -6,6 +6,7 @@ from sklearn.base import ClassifierMixin
 
 from mlpcore.estimators.base import Estimator, Given
 from mlpcore.estimators.class_weights import by_class
+from mlpcore.estimators.plain import Settings
 from mlpcore.estimators.targets import read_targets, read_weights
 from mlpcore.estimators.tasks import Classification, Matrix, Task
 
@@ -20,7 +21,7 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     class_weight: Any = None
 
-    def _learn_task(self, given: Given, is_plain: bool) -> Classification:
+    def _learn_task(self, given: Given, settings: Settings | None) -> Classification:
         return Classification.learn(given.y, given.classes)
 
     def _weights(self, task: Task, encoded: Matrix, given: Given) -> Matrix | None:
@@ -63,8 +64,6 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Matrix | list[Matrix]:
         """A column for each class, or for each label; with several outputs, a list of such."""
         heads = self._task.probabilities(self._outputs(X))
-        if self._task.is_multilabel:
-            return np.stack([head[:, 1] for head in heads], axis=1)
         return heads[0] if len(heads) == 1 else heads
 
     def predict_log_proba(self, X: Any) -> Matrix | list[Matrix]:

@@ -35,8 +35,9 @@ class Encoder(Layer):
         }
         self.embedded = {c: count for c, count in counts.items() if c not in self.one_hot}
         self.ramps = self.knots[1:].size
-        self.statistics = ("starts", "slopes") * bool(self.ramps)
-        self.statistics += ("levels",) * any(self.one_hot.values())
+        self.statistics = ("starts", "slopes") if self.ramps else ()
+        if any(self.one_hot.values()):
+            self.statistics += ("levels",)
         self.n_out = (
             self.plain + self.ramps + sum(self.one_hot.values()) + _VECTOR_SIZE * len(self.embedded)
         ) or 1

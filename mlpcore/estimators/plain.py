@@ -55,10 +55,11 @@ class Settings:
             whole_number("n_iter_no_change", self.n_iter_no_change)
         for name in ("batch_size", "max_iter", "max_fun"):
             whole_number(name, getattr(self, name))
-        for name in ("alpha", "power_t", "tol"):
+        for name in ("alpha", "power_t", "tol", "epsilon"):
             real_number(name, getattr(self, name))
         positive_number("learning_rate_init", self.learning_rate_init)
-        real_number("validation_fraction", self.validation_fraction, 0, 1)
+        for name in ("validation_fraction", "beta_1", "beta_2"):
+            real_number(name, getattr(self, name), 0, 1)
 
 
 def build(

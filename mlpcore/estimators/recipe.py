@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from mlpcore import Activation, Cosine, Dropout, Ensemble, History, Layer, Linear, Muon, Sequential
+from mlpcore.estimators.best import Best
 from mlpcore.estimators.encoder import Encoder
-from mlpcore.estimators.examples import Batches, Best, Examples, Rows
+from mlpcore.estimators.examples import Batches, Examples, Rows
 from mlpcore.estimators.preparation import Preparation
 from mlpcore.estimators.tasks import Task
 from mlpcore.randomness import generator
@@ -86,7 +87,23 @@ class Budget:
     progress: bool | None
 
 
-def train(
+def run(
+    ensemble: Ensemble,
+    examples: Examples,
+    task: Task,
+    validation: Rows | None,
+    budget: Budget,
+    incremental: bool,
+) -> int:
+    """Returns the number of epochs."""
+    if incremental:
+        histories = _train_once(ensemble, examples, task, budget)
+    else:
+        histories = _train(ensemble, examples, task, validation, budget)
+    return max(len(history.loss) for history in histories)
+
+
+def _train(
     ensemble: Ensemble,
     examples: Examples,
     task: Task,
@@ -98,22 +115,15 @@ def train(
     judged: list[Any] = [examples.take(fold) for fold in held_out] or [validation] * len(ensemble)
     best = [Best(net, own, task.error) for net, own in zip(ensemble, judged, strict=True) if own]
 
-    count = len(rows[0])
-    batch_size = min(max(count // 8, 32), 512 if count < 10_000 else 1024)
-    batches = -(-count // batch_size)
-    epochs = max(_EPOCHS, _LEAST_STEPS // max(batches, 3))
-    epochs = max(1, min(epochs, _MOST_ROWS_SEEN // count))
-    at_once = budget.threads if ensemble.device == "cpu" else len(ensemble)
-    turns = -(-len(ensemble) // at_once)
-    deadline = time.monotonic() + budget.seconds
-    schedules = [
-        _Annealing(epochs * batches, deadline, turns - position // at_once)
-        for position in range(len(ensemble))
-    ]
+    batch_size, epochs, steps = _length_of_run(len(rows[0]))
+    schedules = _schedules(ensemble, steps, budget)
     # More often at first, since a few noisy rows are learned by heart within a few epochs.
     checked = {round(epochs * (k / _CHECKS) ** 2) for k in range(_CHECKS)}
-    for member, each in zip(ensemble, best, strict=False):
-        if member._model.clock.step:
+    # After a warm start, the schedule begins again and the present weights are the ones to beat.
+    for member in ensemble:
+        member._model.clock.schedules.clear()
+    for each in best:
+        if each.network._model.clock.step:
             each.check()
     histories = _fit(
         ensemble,
@@ -136,7 +146,29 @@ def train(
     return histories
 
 
-def train_once(ensemble: Ensemble, examples: Examples, task: Task, budget: Budget) -> list[History]:
+def _length_of_run(rows: int) -> tuple[int, int, int]:
+    """The batch size, the epochs and the steps in all, for a member with this many rows."""
+    batch_size = min(max(rows // 8, 32), 512 if rows < 10_000 else 1024)
+    batches = math.ceil(rows / batch_size)
+    epochs = max(_EPOCHS, _LEAST_STEPS // max(batches, 3))
+    epochs = max(1, min(epochs, _MOST_ROWS_SEEN // rows))
+    return batch_size, epochs, epochs * batches
+
+
+def _schedules(ensemble: Ensemble, steps: int, budget: Budget) -> list[_Annealing]:
+    """One for each member. On the CPU members take turns at the cores, and so share the time."""
+    at_once = budget.threads if ensemble.device == "cpu" else len(ensemble)
+    turns = math.ceil(len(ensemble) / at_once)
+    deadline = time.monotonic() + budget.seconds
+    return [
+        _Annealing(steps, deadline, turns - position // at_once)
+        for position in range(len(ensemble))
+    ]
+
+
+def _train_once(
+    ensemble: Ensemble, examples: Examples, task: Task, budget: Budget
+) -> list[History]:
     """One pass, for `partial_fit`: with no end in sight, the learning rate is steady."""
     rows = [examples.usable] * len(ensemble)
     return _fit(

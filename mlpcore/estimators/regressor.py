@@ -33,13 +33,13 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         own = {"loss": choose("loss", self.loss, losses), "quantiles": quantiles}
         return super()._design(settings) | own
 
-    def _learn_task(self, given: Given, is_plain: bool) -> Regression:
-        design = self._design(self._plain_settings())
+    def _learn_task(self, given: Given, settings: plain.Settings | None) -> Regression:
+        design = self._design(settings)
         return Regression.learn(
             given.y,
             given.weights,
-            scaled=not is_plain,
-            complete=not (given.incremental or self.warm_start),
+            scaled=settings is None,
+            complete=self._is_complete(given),
             quantiles=design["quantiles"],
             poisson=design["loss"] == "poisson",
         )

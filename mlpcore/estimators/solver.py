@@ -13,7 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from mlpcore import LBFGS, SGD, Adam, History, Sequential, stop_gradient
 from mlpcore.backends.cpu.sharing import threads_limited
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.estimators.examples import Batches, Best, Examples, Rows
+from mlpcore.estimators.best import Best
+from mlpcore.estimators.examples import Batches, Examples, Rows
 from mlpcore.estimators.plain import Record, Settings
 from mlpcore.estimators.recipe import Budget
 from mlpcore.estimators.tasks import Matrix, Regression, Task
@@ -61,7 +62,7 @@ class Solver:
 
     def _optimizer(self) -> Adam | SGD | LBFGS:
         settings = self.settings
-        if settings.solver == "lbfgs":
+        if self.is_lbfgs:
             return LBFGS(history=10, tolerance=settings.tol)
         if settings.solver == "adam":
             betas = settings.beta_1, settings.beta_2

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,12 +13,10 @@ from sklearn.metrics import r2_score
 
 from mlpcore import formulas
 from mlpcore.backends.dispatch import Array, Namespace
-from mlpcore.estimators import cells
+from mlpcore.estimators import cells, saved_labels
 from mlpcore.names import positive_number
 
 Matrix = NDArray[Any]
-_MOST_LABEL_CHARACTERS = 1 << 24
-_LABEL_DTYPE = re.compile(r"[UT]|\|O|[<>|][biufmM][0-9]{1,2}(\[\w+\])?")
 
 
 def _columns(y: Matrix) -> Matrix:
@@ -84,7 +81,12 @@ class Classification:
         return total
 
     def probabilities(self, logits: Array, xp: Namespace = np) -> list[Array]:
-        """For each head, a column for each class."""
+        """A matrix for each head; but for labels of 0 and 1, one with a column for each."""
+        heads = self._by_head(logits, xp)
+        return [xp.stack([head[:, 1] for head in heads], axis=1)] if self.is_multilabel else heads
+
+    def _by_head(self, logits: Array, xp: Namespace) -> list[Array]:
+        """For each head, the probability of each class."""
         found = []
         for classes, head in zip(self.classes, self.heads, strict=True):
             z = xp.asarray(logits[:, head], dtype=xp.float64) / self.temperature
@@ -95,7 +97,7 @@ class Classification:
     def codes(self, logits: Array, xp: Namespace = np) -> Array:
         if self.is_binary:
             return xp.where(logits > 0, [len(classes) - 1 for classes in self.classes], 0)
-        return xp.stack([xp.argmax(p, axis=1) for p in self.probabilities(logits, xp)], axis=1)
+        return xp.stack([xp.argmax(p, axis=1) for p in self._by_head(logits, xp)], axis=1)
 
     def error(self, logits: Matrix, codes: Matrix, weights: Matrix | None) -> float:
         """The error rate. The loss worsens well before that does, but is steadier on few rows."""
@@ -116,15 +118,12 @@ class Classification:
         self.temperature = float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-2, 3)).x))
 
     def to_json(self) -> dict[str, Any]:
-        classes = list(map(_labels_to_json, self.classes))
-        _check_room(classes)
-        return {"classes": classes, "temperature": self.temperature}
+        return {"classes": saved_labels.to_json(self.classes), "temperature": self.temperature}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Classification:
-        _check_room(saved["classes"])
         temperature = positive_number("the temperature", saved["temperature"])
-        return cls(list(map(_labels_from_json, saved["classes"])), temperature)
+        return cls(saved_labels.from_json(saved["classes"]), temperature)
 
 
 def _distinct(labels: Matrix) -> Matrix:
@@ -136,41 +135,6 @@ def _distinct(labels: Matrix) -> Matrix:
     except TypeError:  # labels of several types
         distinct.sort(key=repr)
     return np.fromiter(distinct, object, len(distinct))
-
-
-def _labels_to_json(labels: Matrix) -> dict[str, Any]:
-    values = (labels.astype(np.int64) if labels.dtype.kind in "mM" else labels).tolist()
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
-    if odd := [value for value in values if not isinstance(value, str | int | float)]:
-        raise TypeError(
-            f"a file can hold labels that are text or numbers, not {odd[0]!r}: pickle it"
-        )
-    dtype = labels.dtype
-    return {"values": values, "dtype": dtype.kind if dtype.kind in "UT" else dtype.str}
-
-
-def _check_room(classes: list[dict[str, Any]]) -> None:
-    """In NumPy's text, each label takes the room of the longest."""
-    texts = [each["values"] for each in classes if each["dtype"] == "U"]
-    room = sum(len(own) * max(map(len, map(str, own)), default=0) for own in texts)
-    if room > _MOST_LABEL_CHARACTERS:
-        raise ValueError(
-            f"as NumPy text its labels take over {_MOST_LABEL_CHARACTERS:,} characters, which is "
-            "too much for a file: give them as objects"
-        )
-
-
-def _labels_from_json(saved: dict[str, Any]) -> Matrix:
-    values, dtype = saved["values"], saved["dtype"]
-    if not _LABEL_DTYPE.fullmatch(dtype):
-        raise ValueError(f"labels cannot have the dtype {dtype!r:.40}")
-    if not all(isinstance(value, str | int | float) for value in values):
-        raise ValueError("its labels must be text or numbers")
-    with np.errstate(all="ignore"):
-        labels = np.array(values, dtype)
-    if not 0 < len(values) == len(set(values)) or _labels_to_json(labels)["values"] != values:
-        raise ValueError(f"its labels are not distinct values of the dtype {dtype}")
-    return labels
 
 
 @dataclass

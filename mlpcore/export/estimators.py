@@ -70,8 +70,6 @@ def _as_tensor(labels: list[object]) -> Matrix:
 
 def _probabilities(to: Lowering, task: Classification, logits: Recorded) -> None:
     heads = task.probabilities(logits, xp)
-    if task.is_multilabel:
-        heads = [xp.stack([head[:, 1] for head in heads], axis=1)]
     for position, head in enumerate(heads):
         name = "probabilities" if len(heads) == 1 else f"probabilities_{position}"
         to.document.output(name, to.name(head.node), "float64", head.node.width)

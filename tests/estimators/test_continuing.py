@@ -8,7 +8,8 @@ import pytest
 from table_kit import PLAIN, RECIPE, numbers
 
 import mlpcore
-from mlpcore.estimators import MLPClassifier, MLPRegressor, examples
+from mlpcore.estimators import MLPClassifier, MLPRegressor
+from mlpcore.estimators.best import Best
 
 X = numbers()
 Y = X[:, 0]
@@ -83,14 +84,14 @@ def test_max_time_ends_training(options, monkeypatch):
 @pytest.fixture
 def interrupt(monkeypatch):
     """Ctrl-C, at the third look at the validation rows."""
-    check, calls = examples.Best.check, itertools.count(1)
+    check, calls = Best.check, itertools.count(1)
 
     def interrupted(self):
         if next(calls) == 3:
             raise KeyboardInterrupt
         check(self)
 
-    return lambda: monkeypatch.setattr(examples.Best, "check", interrupted)
+    return lambda: monkeypatch.setattr(Best, "check", interrupted)
 
 
 def test_an_interrupted_recipe_leaves_the_earlier_fit(interrupt):

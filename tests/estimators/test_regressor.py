@@ -48,6 +48,8 @@ def test_quantiles_cover_their_share_in_the_order_asked():
         ({"activation": "sigmoid"}, "logistic"),
         ({"hidden_layer_sizes": (0,)}, "hidden_layer_sizes"),
         ({"n_iter_no_change": 0}, "n_iter_no_change"),
+        ({"beta_2": 1}, "beta_2 must be"),
+        ({"epsilon": -1}, "epsilon must be"),
         ({"n_members": 0}, "n_members"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"max_time": 0}, "max_time"),
