@@ -14,8 +14,6 @@ Array = NDArray[Any]
 Weights = dict[str, Array]
 
 LEARNING_RATE = 1e-3
-# PyTorch's defaults, which mlpcore follows: RMSNorm's is that of the dtype.
-_NORM_EPSILONS = {"batch": 1e-5, "layer": 1e-5, "rms": float(np.finfo(np.float32).eps)}
 
 
 @dataclass(frozen=True)
@@ -26,10 +24,12 @@ class Layer:
     kind: str  # "linear", a norm's name or an activation's name.
     n_in: int
     n_out: int
+    dtype: str
 
     @property
     def epsilon(self) -> float:
-        return _NORM_EPSILONS[self.kind]
+        """PyTorch's default for a norm, which mlpcore follows."""
+        return float(np.finfo(self.dtype).eps) if self.kind == "rms" else 1e-5
 
     def key(self, name: str) -> str:
         return f"{self.position}.{name}"
@@ -44,7 +44,7 @@ def layers_of(workload: Workload) -> list[Layer]:
             stack.append((workload.norm, n_out, n_out))
         stack.append((workload.activation, n_out, n_out))
     stack.append(("linear", *last))
-    return [Layer(position, *layer) for position, layer in enumerate(stack)]
+    return [Layer(position, *layer, workload.dtype) for position, layer in enumerate(stack)]
 
 
 class Problem:

@@ -63,14 +63,14 @@ def test_an_answer_from_the_weights_before_the_step_is_refused():
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_the_reference_has_the_engines_epsilon(norm):
-    problem = Problem(Case(Workload("small", (6, 9, 3), "tanh", norm, 8, 8), "inference", 8))
+def test_the_reference_has_the_engines_epsilon(norm, dtype):
+    problem = Problem(Case(Workload("small", (6, 9, 3), "tanh", norm, 8, 8, dtype), "inference", 8))
     # So small that ε decides the answer.
     tiny = ("0.weight", "0.bias", "1.running_mean")
     weights = {k: v * np.float32(1e-3 if k in tiny else 1) for k, v in problem.weights.items()}
     if norm == "batch":
         weights["1.running_var"] *= np.float32(1e-6)
-    net = mlpcore.MLP([6, 9, 3], "tanh", norm, device="cpu", compile=False)
+    net = mlpcore.MLP([6, 9, 3], "tanh", norm, dtype=dtype, device="cpu", compile=False)
     net.load_state_dict({**net.state_dict(), **weights})
     expected = reference.forward(problem.layers, weights, problem.x)
     np.testing.assert_allclose(net(problem.x), expected, 1e-4, 1e-5)
