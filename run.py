@@ -92,15 +92,15 @@ def gpu_steps(out):
         # Most of it is compiling.
         tests += ["--numprocesses", str(min(12, os.cpu_count() or 1)), "--dist", "worksteal"]
     # JAX takes up to 20 s to compile a case, so there is no time for every workload.
-    some = ["--workloads", "default", "field", "wide"]
+    narrow = ["--workloads", "default", "field"]
     peers = ["--peers", "jax", "torch"]
     reduced = ["--precision", "bf16", "--workloads", "wide", "--mode", "inference"]
     ensembles = [*MLPCORE, "bench", "--device", "cuda", "--ensembles"]
     return [
         ("devices", 50, "tests.log", [*MLPCORE, "devices", "--require", "cuda", "--check"]),
         ("tests", 130, "tests.log", tests),
-        ("inference", 100, "bench.log", bench("inference", "--mode", "inference", *some)),
-        ("training", 130, "bench.log", bench("training", "--mode", "training", *some[:3], *peers)),
+        ("inference", 100, "bench.log", bench("inference", "--mode", "inference", *narrow, "wide")),
+        ("training", 130, "bench.log", bench("training", "--mode", "training", *narrow, *peers)),
         ("ensembles", 80, "bench.log", ensembles),
         ("bf16", GPU_SECONDS, "bench.log", bench("bf16", *reduced, *peers)),
     ]

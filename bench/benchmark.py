@@ -1,18 +1,15 @@
 """A whole benchmark run: every case in turn, with progress, each result kept as it comes."""
 
 import platform
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 
 import numpy as np
 from rich.console import Console
 
 from mlpcore.bench import contenders, export, startup, tables, targets
-from mlpcore.bench.hardware import child_environment
 from mlpcore.bench.options import Settings
-from mlpcore.bench.race import Race
+from mlpcore.bench.race import racing
 from mlpcore.bench.results import Results
 from mlpcore.bench.workloads import Case
 
@@ -50,12 +47,7 @@ def _measure(settings: Settings, results: Results, show: Callable[[str], None]) 
     def show_stage(case: Case, stage: str) -> None:
         show(f"{case.label}: {stage}")
 
-    # An empty cache folder, so that the engine's first calls include compiling.
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        closing(Race(results, child_environment(settings.hardware, cache))) as race,
-    ):
-        race.enter(_entrants(settings))
+    with racing(results, _entrants(settings)) as race:
         for case in settings.cases:
             row = race.measure(
                 case, settings.rounds, settings.sample_seconds, partial(show_stage, case)

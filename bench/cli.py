@@ -74,6 +74,7 @@ def _bench(arguments: Namespace) -> int:
     from mlpcore.bench import benchmark, ensembles
     from mlpcore.bench.sweep import command, report
 
+    options.refuse_unused(arguments)
     # In a file there is no edge of the screen to fold the tables at.
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
     progress = Console(highlight=False, stderr=True)

@@ -1,17 +1,15 @@
 """`mlpcore bench --ensembles`: training many networks of one shape, beside JAX."""
 
-import tempfile
 from argparse import Namespace
-from contextlib import closing
 from dataclasses import replace
 
 from rich.console import Console
 
 from mlpcore.bench import options, tables
 from mlpcore.bench.contenders import Contender
-from mlpcore.bench.hardware import Hardware, child_environment
+from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.options import Settings
-from mlpcore.bench.race import Race
+from mlpcore.bench.race import racing
 from mlpcore.bench.results import Results
 
 _WORKLOADS = ("default", "field")
@@ -26,8 +24,6 @@ def members(hardware: Hardware) -> int:
 
 
 def settings(arguments: Namespace) -> Settings:
-    if arguments.mode or arguments.startup or arguments.json or arguments.plot:
-        raise ValueError("--ensembles times training, without --mode, --startup, --json or --plot")
     chosen = arguments.workloads or (None if arguments.widths else _WORKLOADS)
     found = options.settings(
         Namespace(**vars(arguments) | {"mode": ["training"], "workloads": chosen})
@@ -38,11 +34,9 @@ def settings(arguments: Namespace) -> Settings:
 def run(settings: Settings, console: Console, progress: Console) -> Results:
     results = Results(settings.hardware)
     with (
-        tempfile.TemporaryDirectory() as cache,
-        closing(Race(results, child_environment(settings.hardware, cache))) as race,
         progress.status("starting", refresh_per_second=0.5) as status,
+        racing(results, [_ENGINE, _JAX] if "jax" in settings.peers else [_ENGINE]) as race,
     ):
-        race.enter([_ENGINE, _JAX] if "jax" in settings.peers else [_ENGINE])
         for case in settings.cases:
             row = race.measure(case, settings.rounds, _SAMPLE_SECONDS, status.update)
             results.measurements.append(row)
@@ -59,5 +53,4 @@ def show(results: Results, console: Console) -> None:
         ratio = f"{theirs / ours:.2f}×" if ours and theirs else "-"
         table.add_row(row.case.workload.name, f"{row.case.rows:,}", *times, ratio)
     console.print(table)
-    for note in tables.notes_on(results, []):
-        console.print(note, markup=False, soft_wrap=True)
+    tables.show_notes(results, console)

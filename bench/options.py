@@ -11,7 +11,8 @@ from mlpcore.bench.checks import TOLERANCES
 from mlpcore.bench.contenders import GPU_PEERS, PEERS
 from mlpcore.bench.hardware import Hardware, find
 from mlpcore.bench.objectives import workloads as objectives
-from mlpcore.bench.workloads import ACTIVATIONS, MODES, NORMS, STANDARD, Case, Workload, plan
+from mlpcore.bench.reference import ACTIVATIONS
+from mlpcore.bench.workloads import MODES, NORMS, STANDARD, Case, Workload, plan
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ class Effort:
 
 QUICK = Effort(("inference", "training"), 3, 0.04, 5e9)
 FULL = Effort((*MODES, objectives.MODE, "startup"), 9, 0.2, 1.6e11)
+
+_RACE = {"peers", "precision", "rounds", "avx2"}
+_NETWORKS = {"workloads", "widths", "activation", "norm", "batch_size", "device", "full"}
+_READ_BY_DEFAULT = _RACE | _NETWORKS | {"rows", "mode", "startup", "json", "plot"}
+# Each switch chooses another benchmark, which reads these options.
+_READ_BY = {
+    "sweep": _RACE | {"mode", "json", "seed", "count", "numbers"},
+    "tables": {"only", "models", "splits", "results"},
+    "ensembles": _RACE | _NETWORKS,
+}
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -76,10 +87,30 @@ def declare(parser: ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="rows per training step (default: 256)")
 
 
+def refuse_unused(options: Namespace) -> None:
+    """An option that the chosen benchmark does not read would be ignored without a word."""
+    declare(parser := ArgumentParser())
+    defaults = vars(parser.parse_args([]))
+    given = [name for name, default in defaults.items() if getattr(options, name) != default]
+    chosen = next((switch for switch in _READ_BY if switch in given), None)
+    read = {chosen, *_READ_BY[chosen]} if chosen else _READ_BY_DEFAULT
+    for name in given:
+        if name in read:
+            continue
+        if chosen:
+            raise ValueError(f"{_flag(name)} does not apply to {_flag(chosen)}: drop one of them")
+        needed = next(switch for switch, names in _READ_BY.items() if name in names)
+        raise ValueError(f"{_flag(name)} applies only to {_flag(needed)}: give that too")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def settings(options: Namespace) -> Settings:
     for name in ("rounds", "rows", "batch_size"):
         if (value := getattr(options, name)) is not None and value < 1:
-            raise ValueError(f"--{name.replace('_', '-')} must be at least 1, not {value}")
+            raise ValueError(f"{_flag(name)} must be at least 1, not {value}")
     effort = FULL if options.full else QUICK
     modes = known_names("mode", options.mode or effort.modes, FULL.modes)
     workloads = _workloads(options)

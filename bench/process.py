@@ -13,6 +13,12 @@ class WorkerError(Exception):
     """A request failed; the message says why."""
 
 
+def how_it_ended(status: int, errors: bytes) -> str:
+    """For a process that failed: its status, and the last line of its error output."""
+    last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"its process ended with status {status}. {last_words}".strip()
+
+
 class WorkerProcess:
     def __init__(self, environment: dict[str, str], patience: float = 300.0) -> None:
         self._patience = patience
@@ -46,8 +52,7 @@ class WorkerProcess:
         if not line:
             status = self._process.wait()
             self._log.seek(0)
-            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise WorkerError(f"its process ended with status {status}. {last_words}".strip())
+            raise WorkerError(how_it_ended(status, self._log.read()))
         reply = json.loads(line)
         if "error" in reply:
             raise WorkerError(reply["error"])

@@ -1,9 +1,12 @@
 """Timing the contenders against each other: one process each, in turn, over several rounds."""
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 
 from mlpcore.bench.contenders import Contender
+from mlpcore.bench.hardware import child_environment
 from mlpcore.bench.process import WorkerError, WorkerProcess
 from mlpcore.bench.results import Measurement, Results
 from mlpcore.bench.workloads import Case
@@ -93,3 +96,14 @@ class Race:
         for name in crashed:
             self.workers.pop(name).close()
         self.enter([self.contenders[name] for name in crashed])
+
+
+@contextmanager
+def racing(results: Results, contenders: Sequence[Contender]) -> Iterator[Race]:
+    """A race with an empty cache folder, so that the engine's first calls include compiling."""
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        closing(Race(results, child_environment(results.hardware, cache))) as race,
+    ):
+        race.enter(contenders)
+        yield race

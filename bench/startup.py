@@ -6,6 +6,7 @@ import tempfile
 from statistics import median
 
 from mlpcore.bench.hardware import Hardware, child_environment
+from mlpcore.bench.process import how_it_ended
 from mlpcore.bench.results import Startup
 from mlpcore.bench.workloads import Case
 
@@ -60,8 +61,7 @@ def measure(case: Case, hardware: Hardware, rounds: int) -> Startup:
                 cold.append(_times(script, environment))
                 warm.append(_times(script, environment))
     except subprocess.CalledProcessError as error:
-        last_words = error.stderr.strip().rpartition("\n")[2]
-        return Startup(case, error=last_words or f"exit status {error.returncode}")
+        return Startup(case, error=how_it_ended(error.returncode, error.stderr))
     except subprocess.TimeoutExpired as error:
         return Startup(case, error=f"no answer within {error.timeout:g} s")
     imported, built = (median(t[part] for t in cold + warm) for part in (0, 1))
@@ -70,7 +70,5 @@ def measure(case: Case, hardware: Hardware, rounds: int) -> Startup:
 
 def _times(script: str, environment: dict[str, str]) -> list[float]:
     command = [sys.executable, "-P", "-c", script]
-    process = subprocess.run(
-        command, env=environment, capture_output=True, text=True, check=True, timeout=300
-    )
+    process = subprocess.run(command, env=environment, capture_output=True, check=True, timeout=300)
     return [float(word) for word in process.stdout.split()[-3:]]

@@ -36,7 +36,11 @@ def show(results: Results, console: Console) -> None:
             console.print(_contenders([row for row, _ in rows]))
     if results.startups:
         console.print(_startups(results.startups))
-    for note in notes_on(results, [verdict for _, verdict in judged]):
+    show_notes(results, console, [verdict for _, verdict in judged])
+
+
+def show_notes(results: Results, console: Console, verdicts: Sequence[Verdict] = ()) -> None:
+    for note in _notes_on(results, verdicts):
         console.print(note, markup=False, soft_wrap=True)
 
 
@@ -118,7 +122,7 @@ def _startups(startups: Sequence[Startup]) -> Table:
     return table
 
 
-def notes_on(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
+def _notes_on(results: Results, verdicts: Sequence[Verdict]) -> list[str]:
     notes = [f"{results.hardware.name}: {results.hardware.description}"]
     if results.hardware.held_to_avx2:
         timed = dict.fromkeys(name for row in results.measurements for name in row.samples)

@@ -6,10 +6,6 @@ from itertools import pairwise
 
 MODES = ("inference", "training", "steps")
 NORMS = ("batch", "layer", "rms")
-ACTIVATIONS = (
-    *("identity", "relu", "leaky_relu", "elu", "selu", "gelu", "gelu_tanh", "silu", "mish"),
-    *("softplus", "sigmoid", "tanh", "sin", "softmax", "log_softmax"),
-)
 GPU_ROWS = 2**18
 
 
@@ -40,6 +36,11 @@ STANDARD = {
 }
 
 
+def matrix_sizes(widths: Sequence[int]) -> list[int]:
+    """The number of weights in each layer's matrix."""
+    return [n_in * n_out for n_in, n_out in pairwise(widths)]
+
+
 @dataclass(frozen=True)
 class Case:
     """One row of the report: a workload in one mode, at `rows` per call or step."""
@@ -56,7 +57,7 @@ class Case:
     @property
     def operations(self) -> int:
         """The multiplications and additions in the matrix products of one call or step."""
-        sizes = [n_in * n_out for n_in, n_out in pairwise(self.workload.widths)]
+        sizes = matrix_sizes(self.workload.widths)
         forward = 2 * sum(sizes)
         if self.mode == "inference":
             return forward * self.rows
@@ -68,8 +69,7 @@ class Case:
     def traffic(self) -> int:
         """The bytes that inference cannot avoid moving: input, output and weights."""
         widths = self.workload.widths
-        weights = sum(n_in * n_out for n_in, n_out in pairwise(widths))
-        return 4 * (self.rows * (widths[0] + widths[-1]) + weights)
+        return 4 * (self.rows * (widths[0] + widths[-1]) + sum(matrix_sizes(widths)))
 
 
 def plan(

@@ -17,8 +17,6 @@ def run(arguments: Namespace, console: Console, progress: Console) -> int:
     """Returns the command's exit status, which is 1 if a fit failed."""
     if arguments.splits < 1:
         raise ValueError(f"--splits must be at least 1, not {arguments.splits}")
-    if arguments.device != "cpu" or arguments.peers:
-        raise ValueError("--tables runs on the CPU, and --models chooses what it compares")
     files = datasets.files_in(arguments.tables)
     names = options.known_names("table", arguments.only, files) if arguments.only else files
     tables = sorted((datasets.describe(name, files[name]) for name in names), key=lambda t: t.rows)

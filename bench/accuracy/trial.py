@@ -11,7 +11,7 @@ from pathlib import Path
 from mlpcore.bench.accuracy.datasets import Dataset
 from mlpcore.bench.accuracy.models import MODELS
 from mlpcore.bench.hardware import Hardware, child_environment
-from mlpcore.bench.process import WorkerError
+from mlpcore.bench.process import WorkerError, how_it_ended
 
 _ANSWER = "answer.json"  # Not printed, because libraries print too.
 
@@ -27,8 +27,7 @@ def run(model: str, dataset: Dataset, seed: int, hardware: Hardware) -> tuple[fl
             capture_output=True,
         )
         if child.returncode:
-            last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise WorkerError(f"its process ended with status {child.returncode}. {last_words}")
+            raise WorkerError(how_it_ended(child.returncode, child.stderr))
         error, seconds = json.loads(Path(folder, _ANSWER).read_bytes())
     return error, seconds
 

@@ -6,8 +6,10 @@ import numpy as np
 
 import mlpcore
 from mlpcore.bench.hardware import Hardware
-from mlpcore.bench.job import Job, repeated_calls, single_steps
+from mlpcore.bench.job import Job, Run, repeated_calls, single_steps
 from mlpcore.bench.problem import LEARNING_RATE, Array, Problem
+
+_ADAM = mlpcore.Adam(LEARNING_RATE)
 
 
 class Host:
@@ -39,9 +41,10 @@ class Card(Host):
         self.device.synchronize()
 
 
-def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
-    case, workload = problem.case, problem.workload
-    place = Card(hardware.card) if hardware.is_gpu else Host()
+def network(
+    problem: Problem, hardware: Hardware, seed: int = 0, eager: bool = False
+) -> mlpcore.MLP:
+    workload = problem.workload
     net = mlpcore.MLP(
         list(workload.widths),
         activation=workload.activation,
@@ -50,36 +53,49 @@ def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
         device=hardware.name,
         precision=hardware.precision,
         compile=not eager,
-        seed=0,
+        seed=seed,
     )
     # BatchNorm's step counter is the one entry that the problem does not give.
     net.load_state_dict({**net.state_dict(), **problem.weights})
+    return net
+
+
+def place_of(hardware: Hardware) -> Host:
+    return Card(hardware.card) if hardware.is_gpu else Host()
+
+
+def prepare(problem: Problem, hardware: Hardware, eager: bool = False) -> Job:
+    case, place = problem.case, place_of(hardware)
+    net = network(problem, hardware, eager=eager)
     call = net.eager if eager else net
     if case.mode == "inference":
         return Job(repeated_calls(call, place.put(problem.x), place.wait), to_numpy=place.get)
 
-    adam = mlpcore.Adam(LEARNING_RATE)
     if case.mode == "steps":
 
         def step(x: Any, labels: Any) -> None:
-            net.step(x, labels, loss="cross_entropy", optimizer=adam)
+            net.step(x, labels, loss="cross_entropy", optimizer=_ADAM)
 
         batches = [[place.put(array) for array in batch] for batch in problem.batches]
         run = single_steps(step, call, batches, place.wait)
         return Job(run, net.state_dict, place.get, case.steps)
 
+    return Job(epochs_of(net, problem, place), net.state_dict, units=case.steps)
+
+
+def epochs_of(model: mlpcore.MLP | mlpcore.Ensemble, problem: Problem, place: Host) -> Run:
     x, labels = place.put(problem.x), place.put(problem.labels)
 
     def fit(epochs: int) -> None:
-        history = net.fit(
+        history = model.fit(
             x,
             labels,
             loss="cross_entropy",
-            optimizer=adam,
+            optimizer=_ADAM,
             epochs=epochs,
-            batch_size=case.rows,
+            batch_size=problem.case.rows,
             progress=False,
         )
         place.wait(history)
 
-    return Job(fit, net.state_dict, units=case.steps)
+    return fit

@@ -14,7 +14,7 @@ from mlpcore.bench.problem import Array, Weights
 
 class ObjectiveProblem:
     def __init__(self, case: ObjectiveCase) -> None:
-        self.case, self._rng = case, np.random.default_rng(0)
+        self.case, rng = case, np.random.default_rng(0)
         self.parameter = "nu" if case.is_physics else "log_alpha"
         self.weights: Weights = {self.parameter: np.array(0.1, np.float32)}
         """Keyed as a group's `state_dict`."""
@@ -23,26 +23,21 @@ class ObjectiveProblem:
         for name, widths in case.networks.items():
             for i, (n_in, n_out) in enumerate(pairwise(widths)):
                 scale = gain / n_in**0.5
-                self.weights[f"{name}.{2 * i}.weight"] = self._uniform(n_out, n_in) * scale
-                self.weights[f"{name}.{2 * i}.bias"] = self._uniform(n_out) * 0.1
-
-    def _uniform(self, *shape: int) -> Array:
-        return self._rng.uniform(-1, 1, shape).astype(np.float32)
+                self.weights[f"{name}.{2 * i}.weight"] = _uniform(rng, n_out, n_in) * scale
+                self.weights[f"{name}.{2 * i}.bias"] = _uniform(rng, n_out) * 0.1
 
     def points(self) -> tuple[Array, Array, Array]:
         """An epoch's points inside the domain, and those on its edge with their known values."""
-        self._rng = np.random.default_rng(1)
-        inside, edge = (
-            self._uniform(self.case.rows * self.case.steps, 2),
-            self._uniform(EDGE_ROWS, 2),
-        )
+        rng = np.random.default_rng(1)
+        inside = _uniform(rng, self.case.rows * self.case.steps, 2)
+        edge = _uniform(rng, EDGE_ROWS, 2)
         return inside, edge, -np.sin(np.pi * edge[:, :1])
 
     def transitions(self) -> list[tuple[tuple[Array, ...], tuple[Array, Array]]]:
         """For each update, the batch of the critics and that of the actor."""
-        self._rng, batches = np.random.default_rng(1), []
+        rng, batches = np.random.default_rng(1), []
         for _ in range(self.case.steps):
-            *critics, noise = (self._uniform(self.case.rows, n) for n in (3, 1, 1, 3, 1, 1))
+            *critics, noise = (_uniform(rng, self.case.rows, n) for n in (3, 1, 1, 3, 1, 1))
             batches.append((tuple(critics), (critics[0], noise)))
         return batches
 
@@ -62,6 +57,10 @@ class ObjectiveProblem:
 
         networks = {name: partial(forward, name) for name in self.case.networks}
         return SimpleNamespace(**networks, **{self.parameter: weights[self.parameter]})
+
+
+def _uniform(rng: np.random.Generator, *shape: int) -> Array:
+    return rng.uniform(-1, 1, shape).astype(np.float32)
 
 
 def under(weights: Mapping[str, Any], members: tuple[str, ...]) -> dict[str, Any]:

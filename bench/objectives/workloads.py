@@ -1,8 +1,6 @@
 """The objectives that are timed, and the arithmetic that they need."""
 
-from itertools import pairwise
-
-from mlpcore.bench.workloads import Case, Workload
+from mlpcore.bench.workloads import Case, Workload, matrix_sizes
 
 MODE = "objectives"
 EDGE_ROWS = 256
@@ -47,8 +45,8 @@ class ObjectiveCase(Case):
 
 def _forward_operations(widths: list[int]) -> tuple[int, int]:
     """For one row, of the first layer and of the others."""
-    first, *rest = (2 * n_in * n_out for n_in, n_out in pairwise(widths))
-    return first, sum(rest)
+    first, *rest = matrix_sizes(widths)
+    return 2 * first, 2 * sum(rest)
 
 
 def plan() -> list[Case]:

@@ -8,18 +8,8 @@ from mlpcore.bench.options import Settings
 from mlpcore.bench.sweep import workloads
 from mlpcore.bench.sweep.report import MEAN_SPEEDUP
 
-_NOT_FOR_SWEEPS = (
-    *("workloads", "widths", "activation", "norm", "rows", "batch_size"),
-    *("startup", "full", "plot", "ensembles", "tables"),
-)
-
 
 def settings(arguments: Namespace) -> Settings:
-    for name in _NOT_FOR_SWEEPS:
-        if getattr(arguments, name):
-            raise ValueError(f"--sweep draws its own workloads: drop --{name.replace('_', '-')}")
-    if arguments.device != "cpu":
-        raise ValueError("--sweep is timed on the CPU only")
     numbers = arguments.numbers or range(arguments.count)
     if not numbers or min(arguments.seed, *numbers) < 0:
         raise ValueError("--count must be at least 1, and --seed and --numbers at least 0")

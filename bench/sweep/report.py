@@ -24,8 +24,7 @@ def show(results: Results, console: Console) -> None:
         if rows := [(row, verdict) for row, verdict in judged if row.case.mode == mode]:
             console.print(_table(tables.TITLES[mode], rows))
             console.print(f"{summary(mode, rows)}\n", markup=False, soft_wrap=True)
-    for note in tables.notes_on(results, []):
-        console.print(note, markup=False, soft_wrap=True)
+    tables.show_notes(results, console)
 
 
 def summary(mode: str, rows: Judged) -> str:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
 
-from mlpcore.bench.workloads import ACTIVATIONS, NORMS, Case, Workload
+from mlpcore.bench.reference import ACTIVATIONS
+from mlpcore.bench.workloads import NORMS, Case, Workload, matrix_sizes
 
 MOST_LAYERS, WIDEST, MOST_ROWS, LARGEST_BATCH = 12, 2048, 100_000, 8192
 # Large sizes do not all come together, so that the slowest peer needs under a second for a call.
@@ -28,7 +28,7 @@ def plan(seed: int, numbers: Sequence[int], modes: Sequence[str]) -> list[Case]:
 def draw(seed: int, number: int) -> Workload:
     """Successive numbers go through every activation and every norm."""
     order, rng = np.random.default_rng(seed), np.random.default_rng([seed, number, 1])
-    activation = ACTIVATIONS[order.permutation(len(ACTIVATIONS))[number % len(ACTIVATIONS)]]
+    activation = list(ACTIVATIONS)[order.permutation(len(ACTIVATIONS))[number % len(ACTIVATIONS)]]
     norm = (None, *NORMS)[number % (len(NORMS) + 1)]
     narrowest = _FEWEST_FEATURES if _ACROSS_FEATURES & {activation, norm} else 1
     layers = int(rng.integers(1, MOST_LAYERS + 1))
@@ -60,7 +60,7 @@ def _log_uniform(rng: Generator, low: int, high: float) -> int:
 
 
 def _weights(widths: Sequence[int]) -> int:
-    return sum(n_in * n_out for n_in, n_out in pairwise(widths))
+    return sum(matrix_sizes(widths))
 
 
 def _row_work(widths: Sequence[int]) -> int:

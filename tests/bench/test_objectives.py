@@ -1,16 +1,15 @@
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from mlpcore.bench.checks import WrongAnswer
 from mlpcore.bench.contenders import ENGINE, PEERS
-from mlpcore.bench.hardware import Hardware, child_environment
+from mlpcore.bench.hardware import Hardware
 from mlpcore.bench.objectives import engine
 from mlpcore.bench.objectives.checks import check_first_step
 from mlpcore.bench.objectives.problem import ObjectiveProblem
 from mlpcore.bench.objectives.workloads import EDGE_ROWS, plan
-from mlpcore.bench.race import Race
+from mlpcore.bench.race import racing
 from mlpcore.bench.results import Results
 
 CPU = Hardware("cpu", "this processor", 1, 128)
@@ -56,11 +55,10 @@ def test_the_check_catches_a_wrong_derivative(monkeypatch):
 @pytest.mark.parametrize(
     "contender", [ENGINE, *PEERS["jax"], *PEERS["torch"]], ids=lambda c: c.name
 )
-def test_a_contender_passes_the_check_and_is_sampled(contender, tmp_path):
+def test_a_contender_passes_the_check_and_is_sampled(contender):
     if contender.missing:
         pytest.skip(f"{contender.name} is not installed")
-    with closing(Race(Results(CPU), child_environment(CPU, str(tmp_path)))) as race:
-        race.enter([contender])
+    with racing(Results(CPU), [contender]) as race:
         for case in (PHYSICS, AGENT):
             row = race.measure(case, rounds=1, sample_seconds=1e-4, show=lambda stage: None)
             assert (row.errors, list(row.samples)) == ({}, [contender.name])

@@ -1,7 +1,7 @@
 """Peers run in their own processes: imported here, their settings would reach other tests."""
 
 import os
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +11,12 @@ from mlpcore.bench.contenders import CPU_LIMITS, PEERS, Contender
 from mlpcore.bench.contenders.cpu_limit import MultiplyAddLoop
 from mlpcore.bench.hardware import Hardware, child_environment
 from mlpcore.bench.process import WorkerError, WorkerProcess
-from mlpcore.bench.race import Race
+from mlpcore.bench.race import racing
+from mlpcore.bench.reference import ACTIVATIONS
 from mlpcore.bench.results import Results
-from mlpcore.bench.workloads import ACTIVATIONS, MODES, NORMS, Case, Workload
+from mlpcore.bench.workloads import MODES, NORMS, Case, Workload
 
 CPU = Hardware("cpu", "this processor", 1, 128)
-
-
-@contextmanager
-def racing(contenders, cache, hardware=CPU):
-    with closing(Race(Results(hardware), child_environment(CPU, str(cache)))) as race:
-        race.enter(contenders)
-        yield race
 
 
 def measure(race, mode="inference", activation="relu", norm=None, outputs=3):
@@ -37,11 +31,11 @@ def network_modes(contender):
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", "jax", "torch", "sklearn"])
-def peer(request, tmp_path_factory):
+def peer(request):
     contender = PEERS[request.param][0]
     if contender.missing:
         pytest.skip(f"{contender.name} is not installed")
-    with racing([contender], tmp_path_factory.mktemp("cache")) as race:
+    with racing(Results(CPU), [contender]) as race:
         assert race.results.absent == {}
         yield contender, race
 
@@ -67,21 +61,21 @@ def test_a_peer_passes_the_checks_in_each_of_its_modes(peer, norm):
 
 
 @pytest.mark.parametrize("name", ["jax", "torch"])
-def test_a_peer_in_bf16_passes_the_checks_at_that_precision(name, tmp_path):
+def test_a_peer_in_bf16_passes_the_checks_at_that_precision(name):
     (contender,) = PEERS[name]
     if contender.missing:
         pytest.skip(f"{name} is not installed")
-    with racing([contender], tmp_path, replace(CPU, precision="bf16")) as race:
+    with racing(Results(replace(CPU, precision="bf16")), [contender]) as race:
         for mode in network_modes(contender):
             row = measure(race, mode, norm="batch")
             assert row.errors == {} and len(row.samples[name]) == 2
 
 
-def test_missing_and_broken_peers_lose_nothing_else(tmp_path):
+def test_missing_and_broken_peers_lose_nothing_else():
     missing = Contender("missing", "jax_peer", ("no_such_package",))
     broken = Contender("broken", "no_such_module", ("numpy",))
     failing = Contender("failing", "cpu_limit", ("numpy",), {"no_such_option": True})
-    with racing([missing, broken, failing, *CPU_LIMITS], tmp_path) as race:
+    with racing(Results(CPU), [missing, broken, failing, *CPU_LIMITS]) as race:
         row = measure(race)
     assert race.results.absent["missing"] == "no_such_package not installed"
     assert "no_such_module" in race.results.absent["broken"]
@@ -89,8 +83,8 @@ def test_missing_and_broken_peers_lose_nothing_else(tmp_path):
     assert len(row.limits["arithmetic"]) == 2
 
 
-def test_a_worker_that_dies_loses_one_case(tmp_path):
-    with racing(CPU_LIMITS, tmp_path) as race:
+def test_a_worker_that_dies_loses_one_case():
+    with racing(Results(CPU), CPU_LIMITS) as race:
 
         def kill_when_timing_starts(stage):
             if stage.startswith("round"):

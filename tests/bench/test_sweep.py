@@ -10,9 +10,10 @@ from mlpcore.bench.cli import main
 from mlpcore.bench.hardware import Hardware, find
 from mlpcore.bench.job import Job
 from mlpcore.bench.problem import Problem
+from mlpcore.bench.reference import ACTIVATIONS
 from mlpcore.bench.results import Measurement, Results
 from mlpcore.bench.sweep import report, workloads
-from mlpcore.bench.workloads import ACTIVATIONS, NORMS
+from mlpcore.bench.workloads import NORMS
 
 
 def test_workloads_cover_the_stated_ranges():
