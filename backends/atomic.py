@@ -1,8 +1,10 @@
 """Writing a file so that a reader, or a crash, finds the old content or the new."""
 
+import itertools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +14,8 @@ if sys.platform != "win32":
     import fcntl
 
 _LOCK, _IN_USE = "lock", b"held"
+_LONGEST_GAP = 8  # among the names of scratch folders, left by writers that have finished
+_OLD_SECONDS = 3600
 
 
 @contextmanager
@@ -35,6 +39,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 @contextmanager
 def _scratch_folder(path: Path) -> Iterator[Path]:
     """A folder beside `path`, because safetensors makes temporary files of its own."""
+    _clear_left_overs(path)
     folder = _new_folder(path)
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
@@ -49,16 +54,27 @@ def _scratch_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _scratch_names(path: Path) -> Iterator[Path]:
+    """A fixed series: with random names, finding what was left would mean listing all files."""
+    return (path.with_name(f".{path.name[:40]}.{number}.part") for number in itertools.count())
+
+
 def _new_folder(path: Path) -> Path:
-    """The first free name: with random ones, finding what was left would mean listing all files."""
-    number = 0
+    names = _scratch_names(path)
     while True:
-        folder = path.with_name(f".{path.name[:40]}.{number}.part")
-        _remove_if_abandoned(folder)
         with suppress(FileExistsError):
-            folder.mkdir()
+            (folder := next(names)).mkdir()
             return folder
-        number += 1
+
+
+def _clear_left_overs(path: Path) -> None:
+    names, missing = _scratch_names(path), 0
+    while missing < _LONGEST_GAP:
+        missing += 1
+        if (folder := next(names)).is_dir() and not folder.is_symlink():
+            missing = 0
+            _remove_if_abandoned(folder)
+            _remove_if_empty_and_old(folder)
 
 
 def _remove_if_abandoned(folder: Path) -> None:
@@ -70,11 +86,20 @@ def _remove_if_abandoned(folder: Path) -> None:
     with suppress(OSError):
         with lock.open("r+b") as file:
             _hold(file)
-            if folder.is_symlink() or file.read(len(_IN_USE) + 1) != _IN_USE:
+            if file.read(len(_IN_USE) + 1) != _IN_USE:
                 return
             file.truncate(0)
         lock.unlink()
         shutil.rmtree(folder)
+
+
+def _remove_if_empty_and_old(folder: Path) -> None:
+    """Its writer was stopped before it took the lock, or after it let go."""
+    with suppress(OSError):
+        if time.time() - folder.stat().st_mtime > _OLD_SECONDS:
+            if (lock := folder / _LOCK).exists() and not lock.stat().st_size:
+                lock.unlink()
+            folder.rmdir()
 
 
 def _hold(file: BinaryIO) -> None:

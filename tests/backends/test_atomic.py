@@ -40,6 +40,29 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_what_a_killed_writer_left_is_found_after_earlier_ones_finish(tmp_path):
+    path = tmp_path / "net"
+    with replacing(path) as first, replacing(path) as second:
+        first.touch(), second.touch()
+        with halfway_through_writing(path) as writer:
+            writer.kill()
+    assert len(list(tmp_path.iterdir())) == 2
+    write(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_folders_that_hold_no_data_go_once_they_are_old(tmp_path):
+    folders = [tmp_path / f".net.{number}.part" for number in range(4)]
+    for folder, content in zip(folders, [None, "lock", "notes", None], strict=True):
+        folder.mkdir()
+        if content:
+            (folder / content).touch()
+    for folder in folders[:3]:
+        os.utime(folder, (0, 0))
+    write(tmp_path / "net")
+    assert [folder.exists() for folder in folders] == [False, False, True, True]
+
+
 def test_a_write_in_progress_is_left_alone(tmp_path):
     path = tmp_path / "net.safetensors"
     with halfway_through_writing(path) as writer:
