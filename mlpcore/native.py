@@ -20,7 +20,7 @@ class _Programs:
     """Each is compiled when it is first needed, and serves any weights."""
 
     def __init__(self, architecture: Architecture, precision: str, target: host.Target) -> None:
-        self.precision, self.target = precision, target
+        self.target = target
         self.graph = bfloat16.at_precision(architecture.forward, precision, target)
         self.has_few_rows = few_rows.is_worthwhile(self.graph, target)
         self._weights = frozenset(self.graph.inputs()) - {"x"}
@@ -34,7 +34,7 @@ class _Programs:
         return Program(few_rows.in_strips(self.graph, self.target), self._weights)
 
 
-_programs: weakref.WeakKeyDictionary[Architecture, _Programs] = weakref.WeakKeyDictionary()
+_programs = weakref.WeakKeyDictionary[Architecture, dict[tuple[str, host.Target], _Programs]]()
 
 
 class _Pass:
@@ -61,10 +61,10 @@ class NativeForward:
         weights: Mapping[str, Array],
         most_rows: int,
     ) -> None:
-        programs = _programs.get(architecture)
-        if programs is None or (programs.precision, programs.target) != (precision, host.target()):
-            programs = _programs[architecture] = _Programs(architecture, precision, host.target())
-        self._programs, self._weights, self._most_rows = programs, weights, most_rows
+        known, key = _programs.setdefault(architecture, {}), (precision, host.target())
+        if key not in known:
+            known[key] = _Programs(architecture, *key)
+        self._programs, self._weights, self._most_rows = known[key], weights, most_rows
         self._width, self._dtype = architecture.n_in, architecture.dtype
         self._passes: dict[bool, _Pass] = {}
 

@@ -145,3 +145,12 @@ def test_a_users_function_is_recorded_anew_for_each_network():
     for gain in (2, 3):  # noqa: B007 - `scaled` reads it
         networks.append(m.Sequential([m.Activation(scaled)], n_in=4))
     np.testing.assert_array_equal([net(X) for net in networks], [2 * X, 3 * X])
+
+
+def test_networks_of_one_form_keep_the_programs_of_each_precision(monkeypatch):
+    networks = [m.MLP([4, 8, 2], precision=each, device="cpu") for each in ("full", "bf16")]
+    outputs = [net(X) for net in networks]
+    monkeypatch.setattr("mlpcore.native.Program", None)
+    for net, expected in zip(networks, outputs, strict=True):
+        net.load_state_dict(net.state_dict())
+        np.testing.assert_array_equal(net(X), expected)
