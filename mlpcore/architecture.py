@@ -149,14 +149,26 @@ class _EmbeddingBudget:
     id_columns: int = 0
     columns: int = 0
 
-    def spend(self, layer: Embedding, width: int) -> None:
-        self.id_columns += width if layer.columns is None else len(layer.columns)
+    def spend(self, layer: Embedding, width: int) -> int:
+        """Gives the width that it leaves."""
+        ids = width if layer.columns is None else len(layer.columns)
+        self.id_columns += ids
         self.columns += width
         if self.id_columns > MOST_ID_COLUMNS or self.columns > 4 * WIDEST:
             raise ValueError(
                 f"Embedding layers may take {MOST_ID_COLUMNS:,} columns of ids, "
                 f"and {4 * WIDEST:,} columns of any kind, in all"
             )
+        return width + ids * (layer.size - 1)
+
+
+def check_first_embeddings(layers: Sequence[Layer], width: int) -> None:
+    """Their widths are known without recording, and so before any weight is drawn."""
+    budget = _EmbeddingBudget()
+    for layer in layers:
+        if not isinstance(layer, Embedding):
+            return
+        width = budget.spend(layer, width)
 
 
 def record(

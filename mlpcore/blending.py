@@ -15,7 +15,8 @@ def blend(model: Model, other: Model, tau: float) -> None:
     if real_number("tau", tau) > 1:
         raise ValueError(f"tau must be from 0 to 1, not {tau}")
     if _layout(model) != _layout(other):
-        raise ValueError("blend needs two models with the same keys, shapes and dtype")
+        found = _difference(model, other)
+        raise ValueError(f"blend needs two models with the same keys, shapes and dtype{found}")
     for prefix, store in model.stores.items():
         source = other.stores[prefix]
         if store.shapes and source is not store:
@@ -26,6 +27,21 @@ def blend(model: Model, other: Model, tau: float) -> None:
 
 def _layout(model: Model) -> dict[str, object]:
     return {prefix: (store.shapes, store.dtypes) for prefix, store in model.stores.items()}
+
+
+def _difference(*models: Model) -> str:
+    ours, theirs = (
+        {
+            prefix + key: f"{store.dtypes[key]}{list(shape)}"
+            for prefix, store in model.stores.items()
+            for key, shape in store.shapes.items()
+        }
+        for model in models
+    )
+    for key in ours | theirs:
+        if (here := ours.get(key, "absent")) != (there := theirs.get(key, "absent")):
+            return f": {key!r} is {here} here, and {there} in the other"
+    return ", in networks of the same names"
 
 
 def _blend_store(model: Model, store: Store, source: Store, tau: float) -> None:

@@ -46,7 +46,6 @@ def draw_weights(
 ) -> dict[str, NDArray[Any]]:
     if not callable(init):
         choose("initializer", init, {"auto": None} | initializers.BY_NAME)
-    check_size(layers)
     flat = list(leaves(layers))
     values: dict[str, NDArray[Any]] = {}
     first = True

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlpcore import inference, probes
-from mlpcore.architecture import Architecture, Part, declared_width, record
+from mlpcore.architecture import Architecture, Part, check_first_embeddings, declared_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
@@ -19,7 +19,7 @@ from mlpcore.container import Contents, PathLike, grouped
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
-from mlpcore.initial import draw_weights, leaves
+from mlpcore.initial import check_size, draw_weights, leaves
 from mlpcore.inputs import as_rows, check_width, host_array, real_array
 from mlpcore.layers import (
     WIDEST,
@@ -73,7 +73,11 @@ class Sequential(Trainable):
     ) -> None:
         placement, dtype = Placement.of(device, precision, compile), dtype_name(dtype)
         layers, clock = checked_layers(layers), Clock(settle_seed(seed))
+        check_size(layers)
         self._chosen_seed = None if seed is None else clock.seed
+        width, certain = _input_width(layers, n_in)
+        if width is not None and certain:
+            check_first_embeddings(layers, width)
         self._assemble(
             layers, draw_weights(layers, init, clock.seed, dtype), n_in, dtype, placement, clock
         )
@@ -87,9 +91,7 @@ class Sequential(Trainable):
         placement: Placement,
         clock: Clock,
     ) -> None:
-        width, certain = declared_width(layers)
-        if n_in is not None:
-            width, certain = whole_number("n_in", n_in, 1, WIDEST), True
+        width, certain = _input_width(layers, n_in)
         self._recorded: Architecture | None = None
         self._open_layers: Sequence[Layer] = layers
         try:
@@ -236,6 +238,11 @@ class Sequential(Trainable):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])] for row in rows)
         return "\n".join([head, *("  ".join(["", *cells]).rstrip() for cells in lines)])
+
+
+def _input_width(layers: Sequence[Layer], n_in: int | None) -> tuple[int | None, bool]:
+    """And whether it is certain."""
+    return declared_width(layers) if n_in is None else (whole_number("n_in", n_in, 1, WIDEST), True)
 
 
 def weights_by_layer(arrays: HostArrays) -> dict[str, HostArrays]:

@@ -41,7 +41,7 @@ def test_averaged_training_goes_on_from_the_blend():
     [
         (small(), 1.5, "tau must be"),
         (small(), -0.5, "tau must be"),
-        (small(dtype="float64"), 0.5, "same keys, shapes and dtype"),
+        (small(dtype="float64"), 0.5, r"'0.weight' is float32.* here, and float64"),
         ({}, 0.5, "takes a network"),
     ],
 )

@@ -78,15 +78,22 @@ def test_a_deep_network_trains_like_the_interpreter(norm):
     assert distance(*(net.state_dict() for net in nets)) < 1e-9
 
 
+def refuse_to_draw(*arguments):
+    raise AssertionError
+
+
 @pytest.mark.parametrize(
     "widths", [[4, 2**20 + 1], [2**20, 2**12], [4] * 10_000], ids=["width", "weights", "layers"]
 )
 def test_past_a_limit_no_weight_is_drawn(widths):
-    def init(*arguments):
-        raise AssertionError
-
     with pytest.raises(ValueError, match=r"1,?048,?576|at most"):
-        mlpcore.MLP(widths, init=init)
+        mlpcore.MLP(widths, init=refuse_to_draw)
+
+
+def test_too_many_columns_of_ids_are_refused_before_any_weight_is_drawn():
+    layers = [mlpcore.Embedding(3, 2), mlpcore.Linear(2 * 4097, 1, initializer=refuse_to_draw)]
+    with pytest.raises(ValueError, match="4,096 columns of ids"):
+        mlpcore.Sequential(layers)
 
 
 @pytest.mark.parametrize("method", ["fit", "step", "gradients"])

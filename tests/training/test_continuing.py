@@ -89,3 +89,18 @@ def test_training_a_copy_leaves_the_original():
     net.copy().fit(X, Y)
     assert everything(net) == before
     np.testing.assert_array_equal(net(X), output)
+
+
+def test_an_interrupted_change_of_optimizer_still_starts_afresh(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    net = small()
+    net.step(X, Y, optimizer=Adam())
+    twin = net.copy()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("mlpcore.store.Store.replace", interrupt)
+        net.step(X, Y, optimizer=AdamW())
+    for each in (net, twin):
+        each.step(X, Y, optimizer=AdamW())
+    np.testing.assert_equal(net.state_dict(), twin.state_dict())
