@@ -96,7 +96,7 @@ def _of_numbers(preparation: Preparation, raw: Recorded) -> list[Recorded]:
     parts += [gaps[:, preparation.flagged]] if preparation.flagged else []
     for position in preparation.spiked:
         values = features.rounded(xp, raw[:, position : position + 1])
-        parts.append(_looked_up(values, keys_floats=preparation.numbers[position].common))
+        parts.append(_looked_up(values, "keys_floats", preparation.numbers[position].common))
     return parts
 
 
@@ -115,11 +115,13 @@ def _ids(category: Category, column: Recorded, name: str) -> Recorded:
         ) from None
     if not keys:
         return xp.broadcast_to(xp.asarray(0), column.shape)
-    return _looked_up(column, keys_strings=keys)
+    return _looked_up(column, "keys_strings", keys)
 
 
-def _looked_up(column: Recorded, **keys: list[Any]) -> Recorded:
+def _looked_up(column: Recorded, attribute: str, keys: list[Any]) -> Recorded:
     """Each value's place among the keys, counted from 1, or 0 if it is not there."""
-    ((attribute, values),) = keys.items()
-    table = {attribute: tuple(values), "values_int64s": tuple(range(1, len(values) + 1))}
+    table: dict[str, Any] = {
+        attribute: tuple(keys),
+        "values_int64s": tuple(range(1, len(keys) + 1)),
+    }
     return operator("LabelEncoder", column, dtype="int64", default_int64=0, **table)

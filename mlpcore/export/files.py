@@ -20,11 +20,8 @@ _TOKEN_BYTES = 4
 
 
 def write(path: PathLike, document: Document, title: str) -> None:
-    target, model, constants = (
-        destination(path).resolve(),
-        document.model(title),
-        document.constants,
-    )
+    target = destination(path).resolve()
+    model, constants = document.model(title), document.constants
     apart: HostArrays = {}
     if model.ByteSize() + sum(value.nbytes for value in constants.values()) > _MOST_INLINE_BYTES:
         apart = {

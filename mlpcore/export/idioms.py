@@ -3,10 +3,10 @@
 A formula is recorded to see what it looks like, so none is spelled out here.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from mlpcore import formulas
 from mlpcore.architecture import ROWS
@@ -31,8 +31,8 @@ class _Idiom:
     """Where ONNX keeps the formula's last argument, if that is a number."""
 
 
-def _as(op: str, **attributes: object) -> Callable[..., Recorded]:
-    return partial(operator, op, dtype=None, **attributes)
+def _as(op: str, **attributes: Any) -> Callable[..., Recorded]:
+    return partial(operator, op, **attributes)
 
 
 _ALWAYS = (
@@ -79,12 +79,13 @@ def recognized(value: Node, literal: bool) -> Node | None:
     return None
 
 
-@functools.cache
+@cache
 def _pattern(idiom: _Idiom, dtype: str) -> tuple[Node, list[Node]]:
     """The formula on stand-ins, and those: the batch, the vectors, and last the setting."""
     arrays = [placeholder("batch", (ROWS, 3), dtype)]
     arrays += [placeholder(f"vector {i}", (3,), dtype) for i in range(idiom.vectors)]
-    result = idiom.formula(xp, *arrays, *[_ANY_SETTING] * bool(idiom.attribute))
+    setting = [_ANY_SETTING] if idiom.attribute else []
+    result = idiom.formula(xp, *arrays, *setting)
     return result.node, [each.node for each in (*arrays, xp.asarray(_ANY_SETTING, dtype))]
 
 

@@ -42,7 +42,8 @@ class Lowering:
     def name(self, wanted: Node) -> str:
         """Write a value, with whatever it needs that is not yet written, and give its name."""
         if is_fixed(wanted):
-            return self._constant(wanted, 0 if wanted.op == "constant" else 1 + (wanted.rows != 1))
+            ndim = 0 if wanted.op == "constant" else 1 if wanted.rows == 1 else 2
+            return self._constant(wanted, ndim)
         # From the result down, so that a formula is seen before the ones inside it.
         waiting, forms = [wanted], dict[Node, Node]()
         while waiting:
@@ -114,18 +115,17 @@ def _logic(op: str) -> Callable[[Lowering, Node], str]:
 
 def _shift(to: Lowering, value: Node) -> str:
     """ONNX shifts only unsigned numbers, so a negative one goes right with its bits flipped."""
-    bits, distance = map(Recorded, value.args)
-    is_left = value.op == "bitwise_left_shift"
-    flips = [] if is_left or value.dtype == "uint32" else [_sign_bits(bits)]
-    operands = [(bits ^ flips[0] if flips else bits).node, distance.node]
-    unsigned = [to.cast(operand, "uint64") for operand in operands]
-    shifted = to.add("BitShift", *unsigned, direction="LEFT" if is_left else "RIGHT")
-    result = to.cast(shifted, value.dtype)
-    return to.add("BitwiseXor", result, flips[0].node) if flips else result
+    bits, distance = value.args
+    direction = "LEFT" if value.op == "bitwise_left_shift" else "RIGHT"
 
+    def shifted(operand: Node) -> str:
+        unsigned = to.cast(operand, "uint64"), to.cast(distance, "uint64")
+        return to.cast(to.add("BitShift", *unsigned, direction=direction), value.dtype)
 
-def _sign_bits(x: Recorded) -> Recorded:
-    return -Recorded(prim.astype((x < 0).node, x.node.dtype))
+    if direction == "LEFT" or value.dtype == "uint32":
+        return shifted(bits)
+    signs = -Recorded(prim.astype((Recorded(bits) < 0).node, bits.dtype))  # all ones, or none
+    return to.add("BitwiseXor", shifted((Recorded(bits) ^ signs).node), signs.node)
 
 
 def _broadcast(to: Lowering, value: Node) -> str:

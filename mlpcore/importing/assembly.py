@@ -199,7 +199,8 @@ def _expression(run: Run) -> _Item:
     start, seen = run[0].sources[0], Counter[str]()
     names: dict[Weight, str] = {}
     for weight in dict.fromkeys(weight for step in run for weight in step.weights):
-        seen[name := weight.name if weight.name.isidentifier() else "weight"] += 1
+        name = weight.name if weight.name.isidentifier() else "weight"
+        seen[name] += 1
         names[weight] = name if seen[name] == 1 else f"_{seen[name]}_{name}"
     known: dict[object, Any] = {step: index for index, step in enumerate([start, *run])}
     known.update(names.items())

@@ -23,7 +23,7 @@ _SETTLED = 10
 class Builder:
     """An operand is a `Tensor`, or a constant: a `Weight`, an array or a number."""
 
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget
     place: str = ""
     position: int = 0
     operations_read: int = 0
@@ -94,9 +94,11 @@ class Builder:
         product = x.step
         if product.operation != "linear" or len(product.operands) > 2 or isinstance(bias, Tensor):
             return None
-        is_learned = not isinstance(bias, int | float) and getattr(bias, "learned", 1) is not False
+        is_fixed = isinstance(bias, int | float) or (
+            isinstance(bias, Weight) and bias.learned is False
+        )
         fits = shapes.padded(shape_of(bias), len(shape))[-1:] == (product.width,)
-        if not (is_learned and fits and shape == x.shape and product.position == self.position):
+        if is_fixed or not fits or shape != x.shape or product.position != self.position:
             return None
         vector = self._vector(bias, (product.width,), "bias")
         return Tensor(replace(product, operands=(*product.operands, vector)), shape)
@@ -141,6 +143,9 @@ class Builder:
     def hard_sigmoid(self, x: Any, slope: float = 1 / 6, middle: float = 0.5) -> Any:
         return self.clip(self.elementwise("add", self.scaled(x, slope), middle), 0, 1)
 
+    def hard_swish(self, x: Any) -> Any:
+        return self.elementwise("multiply", x, self.hard_sigmoid(x))
+
     def linear(self, x: Tensor, weight: Any, bias: Any = None, transposed: bool = False) -> Tensor:
         """x Wᵀ + b. A `transposed` weight is (n_in, n_out), or a vector."""
         shapes.require_features(x, [-1])
@@ -149,7 +154,8 @@ class Builder:
             raise ValueError(f"a weight of shape {matrix.shape} does not fit {shown(x.shape)}")
         table = np.atleast_2d(matrix.T if transposed else matrix)
         operands = [x.step, self._weight(weight, table, "weight", learned=True)]
-        operands += [] if bias is None else [self._vector(bias, (len(table),), "bias")]
+        if bias is not None:
+            operands.append(self._vector(bias, (len(table),), "bias"))
         shape = (*x.shape[:-1], len(table)) if matrix.ndim == 2 else x.shape[:-1]
         return self._tensor("linear", operands, len(table), shape)
 
@@ -165,7 +171,8 @@ class Builder:
         """A "layer_norm" or "rms_norm" over `axis` and those after it."""
         axis = shapes.axis_of(axis, len(shape_of(x)))
         shapes.require_features(x, range(axis, len(shape_of(x))))
-        affine = self._affine(x.shape[axis:], gain, shift)[: 1 if operation == "rms_norm" else 2]
+        gain, shift = self._affine(x.shape[axis:], gain, shift)
+        affine = [gain] if operation == "rms_norm" else [gain, shift]
         operands = x.step, *affine, real_number("eps", eps)
         return self._tensor(operation, operands, x.step.width, x.shape)
 

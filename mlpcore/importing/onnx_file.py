@@ -21,6 +21,11 @@ FLOATS = "FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16"
 _WHOLE = "BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"
 
 
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """16-bit floats as float32, and all else as it is."""
+    return array.astype(np.float32) if "float16" in array.dtype.name else array
+
+
 class OnnxFile:
     def __init__(self, path: container.PathLike) -> None:
         self.onnx, self.path = optional("onnx", "onnx"), Path(path)
@@ -63,14 +68,13 @@ class OnnxFile:
         return dtype
 
     def array(self, tensor: Any) -> NDArray[Any]:
-        """A tensor's values. Those of 16-bit floats come as float32."""
         dtype = self.dtype(tensor.data_type)
         with container.reading(self.path):
             try:
                 array = self._stored(tensor, dtype)
             except (ValueError, OSError, RuntimeError) as error:
                 raise ValueError(f"tensor {tensor.name!r:.80}: {error}") from None
-        return array.astype(np.float32) if "float16" in dtype.name else array
+        return widened(array)
 
     def _stored(self, tensor: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         if len(tensor.dims) > MOST_AXES or min(tensor.dims, default=0) < 0:

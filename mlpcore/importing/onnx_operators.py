@@ -13,7 +13,7 @@ import numpy as np
 
 from mlpcore.importing import shapes
 from mlpcore.importing.builder import Builder
-from mlpcore.importing.onnx_file import FLOATS, OnnxFile
+from mlpcore.importing.onnx_file import FLOATS, OnnxFile, widened
 from mlpcore.importing.shapes import Count, Tensor, array_of, shape_of
 from mlpcore.importing.steps import Weight
 from mlpcore.names import whole_number
@@ -47,8 +47,7 @@ _SOFTMAXES = {"Softmax": "softmax", "LogSoftmax": "log_softmax"}
 def _listed(values: Any) -> list[Any]:
     """Axes or sizes, from an input or an attribute."""
     array = array_of(values)
-    if array.size > shapes.MOST_AXES:
-        raise ValueError(f"a tensor may have {shapes.MOST_AXES} axes at most")
+    shapes.require_few_axes(array.size)
     return list(array.ravel().tolist())
 
 
@@ -182,7 +181,7 @@ class Operators:
         return self.build.hard_sigmoid(x, alpha, beta)
 
     def HardSwish(self, x: Any, /) -> Any:
-        return self.build.elementwise("multiply", x, self.build.hard_sigmoid(x))
+        return self.build.hard_swish(x)
 
     def Softsign(self, x: Any, /) -> Any:
         size = self.build.elementwise("abs", x)
@@ -271,7 +270,7 @@ class Operators:
         if isinstance(x, Tensor) or x.dtype == object:
             return x
         self.build.budget.spend(x.size)
-        return x.astype(dtype).astype(np.float32 if "float16" in dtype.name else dtype)
+        return widened(x.astype(dtype))
 
     def CastLike(self, x: Any, like: Any, /, *, saturate: int = 1) -> Any:
         if not isinstance(like, Tensor):

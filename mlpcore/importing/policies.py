@@ -31,7 +31,9 @@ class Actor(torch.nn.Module):  # type: ignore[misc]
         kind, observed = type(policy), policy.observation_space
         if kind is ActorCriticPolicy:
             parts = [policy.pi_features_extractor, policy.mlp_extractor.policy_net]
-            parts += [policy.action_net, *[torch.nn.Tanh()] * policy.squash_output]
+            parts.append(policy.action_net)
+            if policy.squash_output:
+                parts.append(torch.nn.Tanh())
         elif kind is SACPolicy:
             actor = policy.actor
             parts = [actor.features_extractor, actor.latent_pi, actor.mu, torch.nn.Tanh()]

@@ -74,6 +74,11 @@ def shown(shape: Sequence[int]) -> str:
     return f"({', '.join('rows' if n > WIDEST else str(n) for n in shape[:MOST_AXES])})"
 
 
+def require_few_axes(count: int) -> None:
+    if count > MOST_AXES:
+        raise ValueError(f"a tensor may have {MOST_AXES} axes at most")
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"there is no axis {axis} among {rank}")
@@ -114,8 +119,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 
 def reshape(x: Any, sizes: Sequence[Any]) -> Any:
-    if len(sizes) > MOST_AXES:
-        raise ValueError(f"a tensor may have {MOST_AXES} axes at most")
+    require_few_axes(len(sizes))
     shape, total = [length_of(size) for size in sizes], math.prod(shape_of(x))
     if shape.count(-1) == 1 and 0 not in shape:
         shape[shape.index(-1)] = total // -math.prod(shape)

@@ -15,10 +15,7 @@ from mlpcore.importing.steps import ConversionError, Weight
 
 _SAME = "relu", "sigmoid", "tanh", "silu", "mish", "selu", "leaky_relu", "log_sigmoid", "erf"
 _MATH = "exp", "expm1", "log", "log1p", "sqrt", "reciprocal", "abs", "sin", "cos", "pow"
-_ELEMENTWISE = {
-    **{name: name for name in (*_SAME, *_MATH, "maximum", "minimum", "where")},
-    "neg": "negative",
-    "mul": "multiply",
+COMPARISONS = {
     "gt": "greater",
     "ge": "greater_equal",
     "lt": "less",
@@ -26,7 +23,13 @@ _ELEMENTWISE = {
     "eq": "equal",
     "ne": "not_equal",
 }
-COMPARISONS = "gt", "ge", "lt", "le", "eq", "ne"
+_ELEMENTWISE = {
+    **{name: name for name in (*_SAME, *_MATH, "maximum", "minimum", "where")},
+    **COMPARISONS,
+    "neg": "negative",
+    "mul": "multiply",
+}
+_REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max"}
 _ALIASES = {
     "clip": "clamp",
     "clamp_min": "clamp",
@@ -63,8 +66,8 @@ class Operators:
         name = _ALIASES.get(name, name)
         if name in _ELEMENTWISE:
             return functools.partial(self.build.elementwise, _ELEMENTWISE[name])
-        if name in ("sum", "mean", "amax"):
-            return functools.partial(self._reduce, name.removeprefix("a"))
+        if name in _REDUCTIONS:
+            return functools.partial(self._reduce, _REDUCTIONS[name])
         if name.startswith("_") or name not in vars(Operators):
             raise ValueError("this operation is not supported")
         return getattr(self, name)  # type: ignore[no-any-return]
@@ -156,7 +159,7 @@ class Operators:
         return self.build.hard_sigmoid(x)
 
     def hardswish(self, x: Tensor) -> Any:
-        return self.build.elementwise("multiply", x, self.build.hard_sigmoid(x))
+        return self.build.hard_swish(x)
 
     def hardtanh(self, x: Tensor, low: float = -1.0, high: float = 1.0) -> Any:
         return self.build.clip(x, low, high)

@@ -24,8 +24,9 @@ class _Listing(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         result = function(*args, **(kwargs or {}))
         if torch.is_tensor(result) and result.is_floating_point():
-            self.names[name := function.__name__] += 1
-            self.unrecorded |= set() if torch.is_grad_enabled() else {name}
+            self.names[function.__name__] += 1
+            if not torch.is_grad_enabled():
+                self.unrecorded.add(function.__name__)
         return result
 
 

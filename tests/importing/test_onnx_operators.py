@@ -87,9 +87,8 @@ def test_node_tests_pass_or_are_refused(cases, tmp_path):
     passed, total = Counter(), Counter()
     for case in cases:
         operators = {each.op_type for each in case.model.graph.node}
-        ways = [on_rows] * bool(case.model.graph.input) + [on_constants] * (
-            operators <= ON_CONSTANTS
-        )
+        ways = [on_rows] if case.model.graph.input else []
+        ways += [on_constants] if operators <= ON_CONSTANTS else []
         name = "spelled out" if "_expanded" in case.name else case.model.graph.node[0].op_type
         results = [passes(case, *way(case, operators), tmp_path) for way in ways]
         total[name] += 1
