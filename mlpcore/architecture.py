@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import crosses_rows
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, substitute
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered, reduces_rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder, with_shape
 from mlpcore.backends.locks import cached_property
 from mlpcore.initial import leaves
 from mlpcore.layers import BUILT_IN, WIDEST, Activation, Dropout, Embedding, Layer, Residual
 from mlpcore.randomness import subkey
+from mlpcore.store import weights_by_layer
 
 ROWS = Rows()
 # A layer's weights are named as variables are, so these two cannot clash with one.
@@ -178,10 +179,7 @@ def record(
     key = _identity(layers, weights, n_in, dtype)
     if (found := _shared.get(key)) is not None:
         return found
-    by_layer: dict[str, dict[str, NDArray[Any]]] = {}
-    for whole, value in weights.items():
-        position, _, name = whole.rpartition(".")
-        by_layer.setdefault(position + ".", {})[name] = value
+    by_layer = weights_by_layer(dict(weights))
     recorded = Architecture(_stack(layers, "", n_in, dtype, by_layer, _EmbeddingBudget()), dtype)
     return recorded if key is None else _shared.setdefault(key, recorded)
 
@@ -277,9 +275,7 @@ def _layer_output(value: object, dtype: str) -> Node:
 def _knows_its_batch(output: Node) -> bool:
     """Whether `output` uses the number of rows, or a row's place among them."""
     return any(
-        n.op == "row_count"
-        or (n.op == "row_index" and n.rows == ROWS)
-        or any(arg.rows == ROWS and n.rows != ROWS for arg in n.args)
+        n.op == "row_count" or (n.op == "row_index" and n.rows == ROWS) or reduces_rows(n)
         for n in ordered([output])
     )
 

@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 
 from mlpcore import header as header_types
 from mlpcore.backends.atomic import replacing
-from mlpcore.store import HostArrays
+from mlpcore.store import HostArrays, grouped
 
 FORMAT = 1
 _LONGEST_HEADER = 16 << 20
@@ -37,15 +37,6 @@ class Contents:
 
     def section(self, section: str = "") -> HostArrays:
         return grouped(self.tensors, ":").get(section, {})
-
-
-def grouped(arrays: HostArrays, separator: str) -> dict[str, HostArrays]:
-    """The arrays by what their names have before the last separator, and then by the rest."""
-    groups: dict[str, HostArrays] = {}
-    for whole, array in arrays.items():
-        group, _, name = whole.rpartition(separator)
-        groups.setdefault(group, {})[name] = array
-    return groups
 
 
 def destination(path: PathLike) -> Path:
@@ -111,6 +102,7 @@ def read(path: PathLike) -> Contents:
                 f"format {FORMAT}: upgrade mlpcore"
             )
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Release 0.1.0 wrote none.
         if "checksum" in metadata and metadata["checksum"] != _checksum(text, tensors):
             raise ValueError("its contents do not match their checksum")
         header_types.check(header)

@@ -18,6 +18,8 @@ WIDEST = 1 << 20
 # Whole numbers up to here are exact in float32, which is how ids travel.
 MOST_IDS = 1 << 24
 MOST_STEPS = 1000
+BATCHES_SEEN = "num_batches_tracked"
+"""A BatchNorm's counter, under PyTorch's name."""
 
 Weights = Mapping[str, Array]
 
@@ -165,7 +167,7 @@ class BatchNorm(_Norm):
     At step t those move at the rate max(0.1, 1/t), toward the mean and the unbiased variance.
     """
 
-    statistics = ("running_mean", "running_var", "num_batches_tracked")
+    statistics = ("running_mean", "running_var", BATCHES_SEEN)
 
     def init(self, rng: np.random.Generator) -> Mapping[str, Any]:
         start = _filled(self.n, 0), _filled(self.n, 1), np.int64(0)
@@ -180,12 +182,12 @@ class BatchNorm(_Norm):
     ) -> tuple[Array, Weights]:
         _, mean, variance = norms.center(xp, h, axis=0)
         rows = xp.asarray(h.shape[0], dtype=h.dtype)
-        steps = weights["num_batches_tracked"] + 1
+        steps = weights[BATCHES_SEEN] + 1
         rate = xp.maximum(1 / xp.astype(steps, h.dtype), 0.1)
         seen = {"running_mean": mean, "running_var": variance * (rows / (rows - 1))}
         moved = {name: (1 - rate) * weights[name] + rate * new[0, :] for name, new in seen.items()}
         output = norms.batch_norm(xp, h, weights["weight"], weights["bias"], eps=self.eps)
-        return output, moved | {"num_batches_tracked": steps}
+        return output, moved | {BATCHES_SEEN: steps}
 
 
 @dataclass(frozen=True)

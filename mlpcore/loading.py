@@ -21,10 +21,10 @@ from mlpcore.layers import (
     checked_layers,
 )
 from mlpcore.names import choose
-from mlpcore.network import MLP, Sequential, dtype_name, weights_by_layer
+from mlpcore.network import MLP, Sequential, dtype_name
 from mlpcore.placement import Placement
 from mlpcore.randomness import generator
-from mlpcore.store import HostArrays
+from mlpcore.store import HostArrays, grouped, weights_by_layer
 from mlpcore.training.clock import Clock
 from mlpcore.training.snapshot import Snapshot
 
@@ -71,7 +71,7 @@ class _Builder:
 
     def __post_init__(self) -> None:
         self._weights = weights_by_layer(self.arrays)
-        self._sections = container.grouped(self.contents.tensors, ":")
+        self._sections = grouped(self.contents.tensors, ":")
         self._recognized: set[str] = set()
 
     def build(self, description: dict[str, Any], prefix: str = "") -> Any:

@@ -15,7 +15,7 @@ from mlpcore.architecture import Architecture, Part, check_first_embeddings, dec
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
-from mlpcore.container import Contents, PathLike, grouped
+from mlpcore.container import Contents, PathLike
 from mlpcore.formulas.activations import ActivationFunction
 from mlpcore.formulas.initializers import Initializer
 from mlpcore.formulas.losses import Loss
@@ -35,7 +35,7 @@ from mlpcore.layers import (
 from mlpcore.names import choose, whole_number
 from mlpcore.placement import Placement
 from mlpcore.randomness import settle_seed, step_key, subkey
-from mlpcore.store import HostArrays, Store
+from mlpcore.store import HostArrays, Store, weights_by_layer
 from mlpcore.trainable import Trainable
 from mlpcore.training import recording
 from mlpcore.training.clock import Clock
@@ -243,12 +243,6 @@ class Sequential(Trainable):
 def _input_width(layers: Sequence[Layer], n_in: int | None) -> tuple[int | None, bool]:
     """And whether it is certain."""
     return declared_width(layers) if n_in is None else (whole_number("n_in", n_in, 1, WIDEST), True)
-
-
-def weights_by_layer(arrays: HostArrays) -> dict[str, HostArrays]:
-    """For the prefix of each layer's keys, its weights by their own names."""
-    weights = {key: array for key, array in arrays.items() if "/" not in key}
-    return {f"{position}.": own for position, own in grouped(weights, ".").items()}
 
 
 def _table(parts: Sequence[Part], sizes: Mapping[str, int]) -> Iterator[tuple[str, str, str, str]]:

@@ -21,6 +21,21 @@ def slot_key(key: str, slot: str) -> str:
     return f"{key}/{slot}"
 
 
+def grouped(arrays: HostArrays, separator: str) -> dict[str, HostArrays]:
+    """The arrays by what their names have before the last separator, and then by the rest."""
+    groups: dict[str, HostArrays] = {}
+    for whole, array in arrays.items():
+        group, _, name = whole.rpartition(separator)
+        groups.setdefault(group, {})[name] = array
+    return groups
+
+
+def weights_by_layer(arrays: HostArrays) -> dict[str, HostArrays]:
+    """For the prefix of each layer's keys, its weights by their own names."""
+    weights = {key: array for key, array in arrays.items() if "/" not in key}
+    return {f"{position}.": own for position, own in grouped(weights, ".").items()}
+
+
 def _decline(x: object) -> None:
     return None
 

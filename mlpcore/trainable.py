@@ -15,6 +15,7 @@ from mlpcore.blending import blend
 from mlpcore.container import Contents, PathLike
 from mlpcore.formulas.losses import Loss
 from mlpcore.inputs import converted, host_array
+from mlpcore.layers import BATCHES_SEEN
 from mlpcore.optimizers import LBFGS, Optimizer, checked_optimizer
 from mlpcore.training import recording
 from mlpcore.training.company import Company
@@ -91,7 +92,7 @@ class Trainable:
         stores = self._model.stores
         owners = {p + key: (p, key) for p, store in stores.items() for key in store.shapes}
         # Older PyTorch files lack this counter.
-        missing = [k for k in owners if k not in state and not k.endswith("num_batches_tracked")]
+        missing = [k for k in owners if k not in state and not k.endswith(BATCHES_SEEN)]
         extra = [k for k in state if k not in owners]
         problems = [f"{key!r} is missing" for key in missing] if strict else []
         problems += [

@@ -137,7 +137,7 @@ def _can_join(part: Part, following: Part) -> bool:
     if part.tiling.columns or following.tiling.columns:
         return _is_vector_work(part.axis, joined)
     products, width = _on_tensor_cores(joined, part.scale), _widest(joined, part.scale)
-    if any(map(tiling.crosses_rows, following.products)):
+    if any(map(tiling.sums_over_rows, following.products)):
         return False
     if width > (SIDE if products else WIDEST_ROW):
         return False
@@ -145,7 +145,7 @@ def _can_join(part: Part, following: Part) -> bool:
         return False
     if kernel.head and kernel.head.op in ("tile_sum", "transpose"):
         return False
-    if following.products and any(map(tiling.crosses_rows, part.products)):
+    if following.products and any(map(tiling.sums_over_rows, part.products)):
         return False
     # Columns are rearranged through memory.
     moves_columns = kernel.head and kernel.head.op in ("columns", "concat")

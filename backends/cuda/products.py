@@ -6,7 +6,7 @@ from mlpcore.backends.cuda import splits
 from mlpcore.backends.cuda.arithmetic import RULES, filled, reduced
 from mlpcore.backends.cuda.moves import within
 from mlpcore.backends.cuda.tile import Index, Tile
-from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, TALL, crosses_rows, is_thin, span
+from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, TALL, is_thin, span, sums_over_rows
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Node, ordered
 
@@ -32,7 +32,7 @@ class _Product:
     def _pieces(self, x: str) -> list[str]:
         names = {(whole := prim.input_("operand", (1, 1), "float32")): x}
         # An infinite gradient ends training as NaN does.
-        pieces = self.split.of(whole, keeps_infinity=not crosses_rows(self.n))
+        pieces = self.split.of(whole, keeps_infinity=not sums_over_rows(self.n))
         for n in ordered(pieces):
             if n.op == "constant":
                 names[n] = filled(n.attr, n.dtype)

@@ -51,13 +51,13 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def crosses_rows(product: Node) -> bool:
+def sums_over_rows(product: Node) -> bool:
     return product.op != "matmul" or product.attr == "tn"
 
 
 def is_thin(product: Node, scale: Scale) -> bool:
     """Whether it has so few columns that a sum along the rows for each beats the tensor cores."""
-    if crosses_rows(product) or (inner := product.args[0].width) > WIDEST_ROW:
+    if sums_over_rows(product) or (inner := product.args[0].width) > WIDEST_ROW:
         return False
     if inner <= SIDE:
         return product.width <= _THIN
@@ -66,7 +66,7 @@ def is_thin(product: Node, scale: Scale) -> bool:
 
 def is_narrow(product: Node) -> bool:
     """Whether a block can take its rows through this product and on to the next."""
-    return not crosses_rows(product) and max(product.args[0].width, product.width) <= SIDE
+    return not sums_over_rows(product) and max(product.args[0].width, product.width) <= SIDE
 
 
 def of_product(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
@@ -91,10 +91,10 @@ def _ideal(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
     if is_narrow(n):
         tall = _BACKWARD_CHAIN if n.attr == "nn" and crowding <= 8 else _CHAIN
         return _SHORT_CHAIN if rows * scale.members <= MEDIUM else tall
-    if scale.members > 1 and crosses_rows(n):
+    if scale.members > 1 and sums_over_rows(n):
         return _TEAM
     # A network's weight gradients share a launch.
-    values = rows * n.width * scale.members * (2 if crosses_rows(n) else 1)
+    values = rows * n.width * scale.members * (2 if sums_over_rows(n) else 1)
     if rows <= FEW or values <= _MOST_SMALL:
         return _SMALL
     if len(n.args) == 2 and precision != "bf16" and (precision, n.attr) != ("tf32", "nt"):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mlpcore.backends.graph import primitives as prim
-from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
+from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, reduces_rows, rewrite
 from mlpcore.backends.graph.schedule import is_cheap
 from mlpcore.backends.graph.stages import LEAVES
 
@@ -49,7 +49,7 @@ def cut(graph: Graph) -> list[Piece]:
             return made[turn][n]
         first = min(homes[n])
         pieces[first].graph[names[n]] = made[first][n]
-        if _is_crossing(n):
+        if reduces_rows(n):
             pieces[first].crossings[names[n]] = n
         return prim.input_(names[n], n.shape, n.dtype)
 
@@ -70,11 +70,6 @@ def _of_whole_batch(n: Node) -> Node:
     return n
 
 
-def _is_crossing(n: Node) -> bool:
-    """A sum or maximum over rows, a weight's gradient, or a scatter into a table."""
-    return bool(n.args) and isinstance(n.args[0].rows, Rows) and not isinstance(n.rows, Rows)
-
-
 def _homes(graph: Graph) -> tuple[dict[Node, set[int]], int]:
     """The pieces that compute each operation, and the number of the last piece.
 
@@ -83,7 +78,7 @@ def _homes(graph: Graph) -> tuple[dict[Node, set[int]], int]:
     nodes = graph.nodes()
     ready: dict[Node, int] = {}
     for n in nodes:
-        ready[n] = max((ready[arg] for arg in n.args), default=0) + _is_crossing(n)
+        ready[n] = max((ready[arg] for arg in n.args), default=0) + reduces_rows(n)
     last = max(ready.values())
     needed: dict[Node, set[int]] = defaultdict(set, {n: {last} for n in graph.values()})
     # A product reads its operands from memory, so they are stored in any case.
@@ -92,7 +87,7 @@ def _homes(graph: Graph) -> tuple[dict[Node, set[int]], int]:
     for n in reversed(nodes):
         if n.op in LEAVES:
             continue
-        if _is_crossing(n):
+        if reduces_rows(n):
             homes[n] = {ready[n] - 1}
         elif n.op in prim.ELEMENTWISE and is_cheap(n) and n not in operands:
             homes[n] = needed[n]

@@ -60,6 +60,11 @@ def node(op: str, args: tuple[Node, ...], shape: Shape, dtype: str, attr: Any = 
     return found
 
 
+def reduces_rows(n: Node) -> bool:
+    """A sum or maximum over a batch, a weight's gradient, or a scatter into a table."""
+    return not isinstance(n.rows, Rows) and any(isinstance(arg.rows, Rows) for arg in n.args)
+
+
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """Everything that `roots` need, arguments first, looking no further than `stop` nodes."""
     order: list[Node] = []

@@ -9,17 +9,13 @@ from mlpcore.approximation.hidden import Hidden
 from mlpcore.approximation.result import Approximation
 from mlpcore.approximation.rounds import Budget, Rounds
 from mlpcore.approximation.target import Target
-from mlpcore.formulas import activations, operations
+from mlpcore.formulas import activations
 from mlpcore.names import choose, positive_number, whole_number
 from mlpcore.network import dtype_name
 from mlpcore.randomness import settle_seed
 
 # Units are added one by one, so each must stand alone; and it must bend.
-_ACTIVATIONS = {
-    name: f
-    for name, f in activations.BY_NAME.items()
-    if name in operations.ELEMENTWISE and name != "identity"
-}
+_ACTIVATIONS = {name: f for name, f in activations.ELEMENTWISE.items() if name != "identity"}
 
 
 def approximate(

@@ -35,7 +35,7 @@ def write(path: PathLike, document: Document, title: str) -> None:
 
     # Two files cannot be replaced at once, so each export's data has a name of its own.
     pattern = f"{glob.escape(target.name)}.{'[0-9a-f]' * 2 * _TOKEN_BYTES}.data"
-    earlier = list(target.parent.glob(pattern))
+    earlier = list(target.parent.glob(pattern)) if apart or target.exists() else []
     with replacing(target) as temporary:
         if apart:
             data = target.with_name(f"{target.name}.{os.urandom(_TOKEN_BYTES).hex()}.data")

@@ -12,13 +12,18 @@ from mlpcore.formulas.special import erf, stop_gradient
 ActivationFunction = Callable[..., Array]
 
 BY_NAME: dict[str, ActivationFunction] = {}
+ELEMENTWISE: dict[str, ActivationFunction] = {}
 INITIALIZER: dict[str, str] = {}
 """What `init="auto"` gives the Linear layer before each activation."""
 
 
-def _activation(init: str) -> Callable[[ActivationFunction], ActivationFunction]:
+def _activation(
+    init: str, mixes_features: bool = False
+) -> Callable[[ActivationFunction], ActivationFunction]:
     def register(f: ActivationFunction) -> ActivationFunction:
         BY_NAME[f.__name__], INITIALIZER[f.__name__] = f, init
+        if not mixes_features:
+            ELEMENTWISE[f.__name__] = f
         return f
 
     return register
@@ -117,14 +122,14 @@ def sin(xp: Namespace, z: Array) -> Array:
     return xp.sin(z)
 
 
-@_activation(init="xavier_uniform")
+@_activation(init="xavier_uniform", mixes_features=True)
 def softmax(xp: Namespace, z: Array) -> Array:
     """eᶻ / Σ eᶻ"""
     e = xp.exp(below_largest(xp, z))
     return e / xp.sum(e, axis=-1, keepdims=True)
 
 
-@_activation(init="xavier_uniform")
+@_activation(init="xavier_uniform", mixes_features=True)
 def log_softmax(xp: Namespace, z: Array) -> Array:
     """z − log Σ eᶻ"""
     shifted = below_largest(xp, z)

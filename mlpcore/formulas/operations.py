@@ -38,13 +38,12 @@ def _batch_norm(xp: Namespace, h: Array, *operands: Array) -> Array:
     return norms.batch_norm(xp, h, gamma, beta, mean, variance, eps)
 
 
-_OF_ROWS = "softmax", "log_softmax"
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "pow", "maximum", "minimum", "clip"
 _UNARY = "negative", "abs", "sqrt", "reciprocal", "exp", "expm1", "log", "log1p", "cos"
 _COMPARISONS = "greater", "greater_equal", "less", "less_equal", "equal", "not_equal"
 
 ELEMENTWISE: dict[str, Operation] = {
-    **{name: f for name, f in activations.BY_NAME.items() if name not in _OF_ROWS},
+    **activations.ELEMENTWISE,
     **{name: _standard(name) for name in (*_ARITHMETIC, *_UNARY)},
     **{name: _comparison(name) for name in _COMPARISONS},
     "erf": erf,
@@ -56,7 +55,7 @@ REDUCTIONS = {name: _reduction(name) for name in ("sum", "mean", "max")}
 BY_NAME: dict[str, Operation] = {
     **ELEMENTWISE,
     **REDUCTIONS,
-    **{name: activations.BY_NAME[name] for name in _OF_ROWS},
+    **activations.BY_NAME,
     "linear": connections.linear,
     "layer_norm": norms.layer_norm,
     "rms_norm": norms.rms_norm,

@@ -11,7 +11,7 @@ from mlpcore.formulas import operations
 from mlpcore.importing import shapes
 from mlpcore.importing.shapes import Shape, Tensor, array_of, shape_of, shown
 from mlpcore.importing.steps import Budget, Step, Weight
-from mlpcore.layers import WIDEST
+from mlpcore.layers import BATCHES_SEEN, WIDEST
 from mlpcore.names import choose, positive_number, real_number, whole_number
 
 _LOGARITHMS = {"softmax": "log_softmax", "sigmoid": "log_sigmoid"}
@@ -191,9 +191,7 @@ class Builder:
         )
         if (variance.array.astype(float) + real_number("eps", eps) <= 0).any():
             raise ValueError("its variances are not all above 0")
-        steps = Weight(
-            np.asarray(_SETTLED if count is None else count), "num_batches_tracked", False
-        )
+        steps = Weight(np.asarray(_SETTLED if count is None else count), BATCHES_SEEN, False)
         operands = x.step, *self._affine(x.shape[1:2], *affine), mean, variance, steps, float(eps)
         return self._tensor("batch_norm", operands, x.step.width, x.shape)
 

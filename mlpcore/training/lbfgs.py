@@ -8,6 +8,7 @@ import numpy as np
 
 from mlpcore.backends.dispatch import Array, Place, to_host
 from mlpcore.extras import optional
+from mlpcore.layers import BATCHES_SEEN
 from mlpcore.optimizers import LBFGS
 from mlpcore.store import HostArrays
 from mlpcore.training.data import Dataset
@@ -18,8 +19,6 @@ from mlpcore.training.trainer import DivergenceError, arrays_at
 from mlpcore.training.update import learned_inputs
 
 _MOST_TRIALS = 50
-# While this counter is 0, a BatchNorm takes a batch's statistics whole. Here a batch is all rows.
-_BATCHES_SEEN = "num_batches_tracked"
 
 
 class FullBatch:
@@ -80,10 +79,11 @@ class FullBatch:
         for prefix, store in self.model.stores.items():
             store.move(self.place)
             own = [key for key in store.shapes if prefix + key in self.keys]
+            # At 0, a BatchNorm takes a batch's statistics whole. Here a batch is all rows.
             counters = {
                 key: np.zeros((), store.dtypes[key])
                 for key in store.statistics
-                if key.endswith(_BATCHES_SEEN) and prefix + key in self.evaluation.task.graph
+                if key.endswith(BATCHES_SEEN) and prefix + key in self.evaluation.task.graph
             }
             store.replace(counters, [name for key in own for name in store.slots_of(key)])
             store.optimizers |= dict.fromkeys(own, "LBFGS")
@@ -111,7 +111,7 @@ class FullBatch:
         weights = arrays_at(self.model.stores, self.place)
         with self.place.current():
             for name, value in self._results.items():
-                if name.startswith(MOVED) and not name.endswith(_BATCHES_SEEN):
+                if name.startswith(MOVED) and not name.endswith(BATCHES_SEEN):
                     weights[name.removeprefix(MOVED)][...] = self.place.put(value)
 
     def _evaluate(self, vector: Array) -> tuple[float, Array]:

@@ -12,7 +12,7 @@ from mlpcore.architecture import Architecture, Pass
 from mlpcore.backends.graph import namespace
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.memo import RememberingNamespace
-from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, substitute
+from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, reduces_rows, substitute
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, placeholder
 from mlpcore.backends.locks import cached_property
 from mlpcore.randomness import subkey
@@ -145,8 +145,7 @@ class Task:
 def _sees_the_batch(node: Node) -> bool:
     if node.op in ("row_index", "gather"):
         return isinstance((node.args[0] if node.args else node).rows, Rows)
-    reads_rows = node.op == "row_count" or any(isinstance(arg.rows, Rows) for arg in node.args)
-    return reads_rows and not isinstance(node.rows, Rows)
+    return node.op == "row_count" or reduces_rows(node)
 
 
 def record(
