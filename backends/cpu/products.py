@@ -1,5 +1,8 @@
 """Matrix products: blocks of sums held in registers, each followed by the kernel's epilogue."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from mlpcore.backends.cpu import bfloat16, ir
 from mlpcore.backends.cpu.claims import is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
@@ -12,6 +15,8 @@ from mlpcore.backends.graph.nodes import Node, Rows
 _UNROLLED_COST = 7
 # Enough independent sums to hide the latency of a multiply-add.
 _SUMS_IN_FLIGHT = 8
+# A longer sum is made of runs of this many terms: in one chain, rounding errors would pile up.
+_RUN = 256
 _LARGE_WEIGHT_BYTES = 256 << 10
 
 
@@ -93,18 +98,38 @@ class Product:
                 if height >= BLOCK_ROWS and self.form != "tn":
                     self._prefetch_right(row, height, step, column, width)
 
-        if self.far and height >= BLOCK_ROWS:
-            # A row's prefetches at a time: all at once, they would hold up the sums.
-            share = f.over(steps, height + 2)
-            with f.loop(0, height, carried=sums) as i:
-                self._prefetch_far(f.add(row, i), column, width)
-                stop = f.select(f.compare("eq", i, height - 1), steps, f.times(f.add(i, 1), share))
-                accumulate(f.times(i, share), stop)
-        else:
-            accumulate(0, steps)
+        with self._in_runs(sums, steps) as (first, stop):
+            if self.far and height >= BLOCK_ROWS:
+                # A row's prefetches at a time: all at once, they would hold up the sums.
+                share = f.over(f.binary("sub", stop, first), height + 2)
+                with f.loop(0, height, carried=sums) as i:
+                    with f.when(f.compare("eq", first, 0)):
+                        self._prefetch_far(f.add(row, i), column, width)
+                    start, is_last = f.add(first, f.times(i, share)), f.compare("eq", i, height - 1)
+                    accumulate(start, f.select(is_last, stop, f.add(start, share)))
+            else:
+                accumulate(first, stop)
         if isinstance(self.terms, int) and self.terms % self.depth:
             self._accumulate(sums, left, steps, column, width, self.terms % self.depth)
         self._finish([self._gather_depth(total) for total in sums], row, height, column, width)
+
+    @contextmanager
+    def _in_runs(self, sums: list[Value], steps: Int) -> Iterator[tuple[Int, Int]]:
+        """Gives the bounds of each run of steps, with `sums` at zero. They end as the totals."""
+        if self.by_tile or (isinstance(steps, int) and steps <= _RUN):
+            yield 0, steps
+            return
+        f, zeros, type_ = self.f, list(sums), sums[0].type
+        totals = f.allocate(type_, len(sums))
+        with f.loop(0, steps, _RUN, carried=sums) as first:
+            sums[:] = zeros
+            yield first, (stop := f.intrinsic("smin", f.add(first, _RUN), steps))
+            with f.loop(0, f.intrinsic("smin", first, 1), carried=sums):  # except in the first run
+                for i, part in enumerate(sums):
+                    sums[i] = f.binary("fadd", f.load(type_, f.offset(totals, type_, i)), part)
+            with f.when(f.compare("slt", stop, steps)):
+                for i, total in enumerate(sums):
+                    f.store(total, f.offset(totals, type_, i))
 
     def _left_rows(self, row: Int) -> Value:
         if self.by_tile:
