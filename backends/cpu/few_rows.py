@@ -64,7 +64,8 @@ class _Strips(Product):
         for height in (BLOCK_ROWS, 4, 3, 2, 1):
             stop = f.add(done, f.times(f.over(f.binary("sub", self.rows, done), height), height))
             # Low blocks have registers for a whole strip.
-            columns = self.strip if height <= 3 else self.blocking.panel
+            fits = height <= 3 and (height + 1) * _STRIP_VECTORS < tile.layout.target.registers
+            columns = self.strip if fits else self.blocking.panel
             with f.loop(done, stop, height) as row:
                 for column, span in tile.pieces(width, columns):
                     self._block(row, height, f.add(first, column), span)

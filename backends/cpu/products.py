@@ -67,11 +67,16 @@ class Product:
             last_alone, is_large = pairs, has_large_weight(self.node)
             if is_large:
                 last_alone = f.select(f.compare("eq", pairs, 0), 0, self.rows)
+            if by_rows := self._mostly_writes():
+                tall = f.times(f.over(self.rows, BLOCK_ROWS), BLOCK_ROWS)
+                with f.loop(0, tall, BLOCK_ROWS) as row:
+                    for column, width in tile.pieces(self.node.width, panel):
+                        self._block(row, BLOCK_ROWS, column, width)
             if pairs != 0:
                 for column, width in tile.pieces(self.node.width, panel):
-                    height = BLOCK_ROWS * (2 if 2 * width <= panel else 1)
+                    height = BLOCK_ROWS * (2 if 2 * width <= panel and not by_rows else 1)
                     tall = f.times(f.over(self.rows, height), height)
-                    if not isinstance(self.axis, int) or self.axis >= height:
+                    if not by_rows and (not isinstance(self.axis, int) or self.axis >= height):
                         with f.loop(0, tall, height) as row:
                             self._block(row, height, column, width)
                     with f.loop(tall, pairs, 2) as row:
@@ -84,6 +89,12 @@ class Product:
                 with tile.count(last_alone, self.rows) as row:
                     for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
                         self._block(row, 1, column, width)
+
+    def _mostly_writes(self) -> bool:
+        """Short sums to long rows outside the tile, which are written fastest in order."""
+        leaves = any(n in self.tile.layout.buffers for n in self.epilogue.plain)
+        is_brief = self.form != "tn" and not is_long_product(self.tile.kernel)
+        return leaves and is_brief and self.width > 2 * self.blocking.panel
 
     def _block(self, row: Int, height: int, column: Int, width: int) -> None:
         """Every block adds a sum's terms in the same order, so a row's place changes no bit."""

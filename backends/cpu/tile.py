@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.ir import Function, Int, Module, Value
@@ -12,6 +13,18 @@ from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel
 
 Operand = Node | Rows | tuple[Kernel, Node]
 Mask = Value | None
+
+
+@dataclass(frozen=True)
+class _FirstLanes(Value):
+    """A mask whose length is known."""
+
+    count: int
+
+
+def _plain_lanes(mask: Mask) -> int:
+    """Its length if a shorter vector fits it, else 0. A load must wait for a masked store."""
+    return mask.count if isinstance(mask, _FirstLanes) and mask.count.bit_count() == 1 else 0
 
 
 def stored_type(dtype: str) -> str:
@@ -60,8 +73,8 @@ class Tile:
     def mask(self, count: Int) -> Mask:
         """The first `count` lanes, or None for all of them."""
         if isinstance(count, int):
-            lanes = range(self.lanes)
-            return None if count >= self.lanes else ir.integers("i1", [i < count for i in lanes])
+            bits = ir.integers("i1", [i < count for i in range(self.lanes)])
+            return None if count >= self.lanes else _FirstLanes(bits.type, bits.text, max(0, count))
         limit = self.f.spread(self.f.convert("trunc", count, "i32"), self.lanes)
         return self.f.compare("slt", ir.integers("i32", range(self.lanes)), limit)
 
@@ -70,6 +83,10 @@ class Tile:
         f, type_ = self.f, ir.vector_type(self.lanes, stored_type(dtype))
         if mask is None:
             loaded = f.load(type_, pointer)
+        elif count := _plain_lanes(mask):
+            short = f.load(ir.vector_type(count, stored_type(dtype)), pointer)
+            order = [min(lane, count) for lane in range(self.lanes)]
+            loaded = f.shuffle(short, Value(short.type, "zeroinitializer"), order)
         else:
             name, zeros = f"llvm.masked.load.{ir.suffix(type_)}.p0", Value(type_, "zeroinitializer")
             loaded = f.call(type_, name, pointer, Value("i32", "1"), mask, zeros)
@@ -84,6 +101,8 @@ class Tile:
             value = self.f.convert("zext", value, ir.vector_type(self.lanes, "i8"))
         if mask is None:
             self.f.store(value, pointer)
+        elif count := _plain_lanes(mask):
+            self.f.store(self.f.shuffle(value, value, range(count)), pointer)
         else:
             name = f"llvm.masked.store.{ir.suffix(value.type)}.p0"
             self.f.call("void", name, value, pointer, Value("i32", "1"), mask)
