@@ -1,10 +1,10 @@
 """Matrix products: blocks of sums held in registers, each followed by the kernel's epilogue."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from mlpcore.backends.cpu import bfloat16, ir
-from mlpcore.backends.cpu.claims import is_long_product
+from mlpcore.backends.cpu.claims import LEAST_TERMS, is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
@@ -212,10 +212,13 @@ class Product:
         tile, f = self.tile, self.f
         for node, write in self.far.items():
             # Panels hold these rows in another order, but in about the same place.
-            stride = self.width if node.op == "panels" else tile.layout.stride(node)
+            is_packed = node.op == "panels"
+            stride = self.width if is_packed else tile.layout.stride(node)
             first = f.add(f.times(f.add(tile.start, row), stride), column)
-            for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
-                f.prefetch(tile.anywhere(node, 0, f.add(first, j)), 1 if write else 2, write)
+            # On a small batch an update waits for memory as it is.
+            with f.when(f.compare("sge", self.terms, LEAST_TERMS)) if is_packed else nullcontext():
+                for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
+                    f.prefetch(tile.anywhere(node, 0, f.add(first, j)), 1 if write else 2, write)
 
     def _gather_depth(self, total: Value) -> Value:
         """Add up the `depth` lanes of each column."""
