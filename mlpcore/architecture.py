@@ -179,7 +179,7 @@ def record(
     key = _identity(layers, weights, n_in, dtype)
     if (found := _shared.get(key)) is not None:
         return found
-    by_layer = weights_by_layer(dict(weights))
+    by_layer = weights_by_layer(weights)
     recorded = Architecture(_stack(layers, "", n_in, dtype, by_layer, _EmbeddingBudget()), dtype)
     return recorded if key is None else _shared.setdefault(key, recorded)
 

@@ -30,7 +30,7 @@ def grouped(arrays: HostArrays, separator: str) -> dict[str, HostArrays]:
     return groups
 
 
-def weights_by_layer(arrays: HostArrays) -> dict[str, HostArrays]:
+def weights_by_layer(arrays: Mapping[str, NDArray[Any]]) -> dict[str, HostArrays]:
     """For the prefix of each layer's keys, its weights by their own names."""
     weights = {key: array for key, array in arrays.items() if "/" not in key}
     return {f"{position}.": own for position, own in grouped(weights, ".").items()}

@@ -73,8 +73,10 @@ class Tile:
     def mask(self, count: Int) -> Mask:
         """The first `count` lanes, or None for all of them."""
         if isinstance(count, int):
+            if count >= self.lanes:
+                return None
             bits = ir.integers("i1", [i < count for i in range(self.lanes)])
-            return None if count >= self.lanes else _FirstLanes(bits.type, bits.text, max(0, count))
+            return _FirstLanes(bits.type, bits.text, max(0, count))
         limit = self.f.spread(self.f.convert("trunc", count, "i32"), self.lanes)
         return self.f.compare("slt", ir.integers("i32", range(self.lanes)), limit)
 
