@@ -57,9 +57,12 @@ class Place:
         """`x` as an array of this place, without a copy if it is here already."""
         if self.xp is np:
             return to_host(x)
+        is_here = card_of(x) == self.name
+        if is_here and compat.is_cupy_array(x):
+            return x
         with self.current():
-            if card_of(x) == self.name:
-                return x if compat.is_cupy_array(x) else self.xp.from_dlpack(x)
+            if is_here:  # DLPack would lose the sign that PyTorch keeps apart in some views
+                return self.xp.from_dlpack(x.resolve_neg() if compat.is_torch_array(x) else x)
             host = np.require(to_host(x), requirements=["C", "W"])
             if self.is_card:
                 # Once the copy is complete, any stream may read it, and pinned memory may change.
@@ -69,7 +72,10 @@ class Place:
     def fill(self, array: Array, values: Array) -> None:
         """Write the first items of a contiguous array of this place, from the host or from here."""
         if self.xp is np:
-            array.reshape(-1)[: values.size] = values.reshape(-1)
+            if values.shape == array.shape:
+                array[...] = values
+            else:
+                array.reshape(-1)[: values.size] = values.reshape(-1)
             return
         if not self.is_card:
             items = self.xp.astype(self.put(values.reshape(-1, *array.shape[1:])), array.dtype)
@@ -80,9 +86,10 @@ class Place:
                 first = array if values.size == array.size else array.reshape(-1)[: values.size]
                 first.set(np.ascontiguousarray(values, array.dtype).reshape(first.shape))
                 return
-            is_plain = array.flags.c_contiguous and values.flags.c_contiguous
-            if not is_plain or values.dtype != array.dtype or values.size > array.size:
+            fits = values.dtype == array.dtype and values.size <= array.size
+            if not (fits and array.flags.c_contiguous):
                 raise ValueError(f"{values.dtype}{values.shape} cannot fill {array.shape}")
+            values = values if values.flags.c_contiguous else values.copy(order="C")
             array.data.copy_from_device_async(values.data, values.nbytes)
 
     def zeros(self, shape: tuple[int, ...], dtype: str) -> Array:

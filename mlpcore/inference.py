@@ -59,16 +59,29 @@ def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
 
 
 def _card_shortcut(
-    architecture: Architecture, place: Place, run: Callable[[Array], Array], array_type: Any
+    architecture: Architecture, place: Place, run: Callable[[Array], Array], example: Array
 ) -> Callable[[Any], Any]:
-    """For CuPy matrices that need no conversion: the full path takes longer than a small call."""
-    plain = (architecture.n_in,), np.dtype(architecture.dtype), place.device.id
-    most_rows = _piece_rows(architecture, place)
+    """For matrices like `example`, in one piece: the full path takes longer than a small call."""
+    kind, form = type(example), (example.shape[1:], example.dtype)
+    most_rows, card = _piece_rows(architecture, place), dispatch.card_of(example)
+    library = dispatch.place_of(example)
+
+    def through_the_host(x: Array) -> Array:
+        with place.current():
+            place.fill(copy := place.xp.empty(x.shape, dtype=x.dtype), x)
+            return dispatch.to_host(run(copy))
+
+    def through_dlpack(x: Array) -> Array:
+        with place.current():
+            return library.xp.from_dlpack(run(place.put(x)))
+
+    call = run if library.is_card else through_dlpack if card else through_the_host
 
     def shortcut(x: Any) -> Any:
-        if type(x) is array_type and (x.shape[1:], x.dtype, x.data.device_id) == plain:
-            return run(x) if 0 < len(x) <= most_rows else None
-        return None
+        if type(x) is not kind or (x.shape[1:], x.dtype) != form or x.shape[0] > most_rows:
+            return None
+        is_plain = dispatch.card_of(x) == card and not getattr(x, "requires_grad", False)
+        return call(x) if is_plain and x.shape[0] else None
 
     return shortcut
 
@@ -85,6 +98,7 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
     embeds = architecture.parts[0].kind == "Embedding"
     most = MOST_ROWS
     where = place if card == place.name else CPU
+    given = x
     if where is not CPU:
         x = place.put(x)  # JAX would copy a slice
     with store.lock:
@@ -102,8 +116,10 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
                 native.install(store, is_home=weights is store.home)
         else:
             run = _row_function(architecture, store, place, placement.compiled)
-            if where is not CPU and not embeds:
-                store.shortcut = _card_shortcut(architecture, place, run, type(x))
+            # Under "auto", the size of each host array chooses its device.
+            is_settled = where is not CPU or (type(x) is np.ndarray and place is placement.place)
+            if place.is_card and is_settled and x.dtype == dtype and not embeds:
+                store.shortcut = _card_shortcut(architecture, place, run, given)
 
     def one(piece: slice) -> Array:
         part = converted(x[piece, :], place, dtype)

@@ -1,5 +1,6 @@
 """The boundary where users' data becomes arrays of real numbers, or an error that says why not."""
 
+import functools
 import math
 from decimal import Decimal
 from numbers import Real
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import CPU, Array, Place
+
+_spelling = functools.cache(str)  # NumPy takes as long over it as a card over a small call
 
 
 def real_array(x: Any, name: str) -> Array:
@@ -23,11 +26,11 @@ def real_array(x: Any, name: str) -> Array:
     if hasattr(type(x), "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if dispatch.is_foreign(x):
-        place = dispatch.place_of(x)
-        if "complex" in str(x.dtype):
-            raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
-        if "float16" not in str(x.dtype):
+        if "complex" in (dtype := _spelling(x.dtype)):
+            raise TypeError(f"{name} must hold real numbers, not {dtype}")
+        if "float16" not in dtype:
             return x
+        place = dispatch.place_of(x)
         with place.current():  # NumPy has no bfloat16
             return place.xp.astype(x, place.xp.float32)
     if isinstance(x, np.ndarray) and np.any(getattr(x, "mask", False)):
@@ -82,8 +85,10 @@ def host_array(x: Any, name: str) -> NDArray[Any]:
 def converted(x: Array, place: Place, dtype: str, name: str = "x") -> Array:
     """`x` at `place`, contiguous and in `dtype`, with no copy if it is so already."""
     if place is not CPU and dispatch.card_of(x) == place.name:
+        if (x := place.put(x)).dtype == dtype:
+            return x
         with place.current():
-            return place.xp.astype(place.put(x), getattr(place.xp, dtype), copy=False)
+            return place.xp.astype(x, getattr(place.xp, dtype))
     host = dispatch.to_host(x)
     if not (host.dtype == dtype and host.flags.c_contiguous and host.flags.aligned):
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlpcore.backends.bounded import BoundedDict
-from mlpcore.backends.dispatch import CPU, to_host
+from mlpcore.backends.dispatch import card_of, to_host
 from mlpcore.backends.graph.varying import VaryingConstants
 from mlpcore.inputs import converted
 from mlpcore.optimizers import Optimizer
@@ -77,12 +77,10 @@ class Stepper:
 
 def _load(steps: Steps, data: Dataset, numbers: Mapping[str, Any]) -> None:
     """Copy a batch into the arrays that the step reads."""
-    if steps.place is CPU and not data.on_card:
-        for each in data.columns:
-            steps.arrays[each.name][...] = each.values
-    else:
-        with steps.place.current():
-            for each in data.columns:
-                steps.arrays[each.name][...] = converted(each.values, steps.place, each.dtype)
+    place = steps.place
+    for each in data.columns:
+        is_here = type(each.values) is not np.ndarray and card_of(each.values) == place.name
+        values = converted(each.values, place, each.dtype) if is_here else to_host(each.values)
+        place.fill(steps.arrays[each.name], values)
     for name, number in numbers.items():
         steps.write(name, number)

@@ -123,6 +123,20 @@ def test_torch_tensors_on_a_busy_side_stream(compile):
 
 
 @pytest.mark.gpu
+def test_torch_tensors_are_checked_at_every_call():
+    torch = pytest.importorskip("torch")
+    net, x = mlpcore.MLP([4, 9, 2], seed=0), torch.from_numpy(X).cuda()
+    negated = torch.complex(x, x).conj().imag
+    assert negated.is_neg()
+    for given, meant in ((x, X), (negated, -X), (x.double(), X), (x.cpu(), X), (x, X)):
+        y = net(given)
+        assert y.device == given.device
+        np.testing.assert_allclose(y.cpu(), net.eager(meant), 1e-4, 1e-5)
+    with pytest.raises(TypeError, match="requires gradients"):
+        net(x.clone().requires_grad_())
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("compile", ["auto", True])
 def test_jax_arrays(compile, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

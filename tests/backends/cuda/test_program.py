@@ -84,6 +84,23 @@ def test_repeated_calls_on_any_layout_keep_earlier_results(card, widths):
         np.testing.assert_allclose(dispatch.to_host(result), expected, 1e-4, 1e-5)
 
 
+def test_repeated_calls_on_host_arrays_give_host_arrays(card):
+    net = mlpcore.MLP([8, 5], device="cuda", seed=0)
+    for x in (X[:5], X[5:9], X[:10:2], X[:3].astype(float), X[:0], X[0], X[:4].tolist(), X[:2]):
+        np.testing.assert_allclose(net(x), net.eager(x), 1e-4, 1e-5, strict=True)
+    assert isinstance(net(card.put(X)), type(card.put(X)))
+    with pytest.raises(ValueError, match="takes 8 features"):
+        net(X[:, :7])
+
+
+def test_a_step_takes_any_layout_on_the_card(card):
+    ours, theirs = (mlpcore.MLP([8, 2], device=device, seed=0) for device in ("cuda", "cpu"))
+    x = card.put(X.T.copy()).T
+    for rows in (slice(5), slice(0, 10, 2)):
+        loss = ours.step(x[rows], card.put(X.astype(float))[rows, :2])
+        assert loss == pytest.approx(theirs.step(X[rows], X[rows, :2]), 1e-5)
+
+
 @pytest.mark.parametrize("rows", [2, 40], ids=["as they are", "split once"])
 def test_a_repeated_call_sees_new_weights(card, rows):
     x = card.put(X[:rows])
