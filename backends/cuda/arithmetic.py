@@ -32,7 +32,7 @@ def neutral(op: str, dtype: str) -> str:
     return filled(-np.inf if dtype in FLOATS else np.iinfo(dtype).min, dtype)
 
 
-def reduced(op: str, x: str, axis: int, dtype: str) -> str:
+def reduced(op: str, x: str, axis: int | None, dtype: str) -> str:
     if dtype == "bool":
         return f"({reduced(op, f'{x}.to(tl.int32)', axis, 'int32')} != 0)"
     result = f"tl.{op}({x}, {axis}, keep_dims=True)"
@@ -51,27 +51,10 @@ def _form(template: str) -> Rule:
     return lambda n, *args: template.format(*args)
 
 
-def _is_like_a_weight(n: Node) -> bool:
-    """Exact division and roots take a slow path for zero, and an update meets many zeros."""
-    return isinstance(n.rows, int) and n.rows > 1
-
-
-def _divide(n: Node, a: str, b: str) -> str:
-    """In float32, Triton's plain division and root are approximate."""
-    if n.dtype != "float32":
-        return f"{a} / {b}"
-    if not _is_like_a_weight(n):
-        return f"tl.div_rn({a}, {b})"
-    quotient = f"tl.div_rn(tl.where({a} == 0, {filled(2.0**-24, n.dtype)}, {a}), {b})"
-    return f"tl.where({a} == 0, {a}, {filled(1, n.dtype)}) * {quotient}"
-
-
-def _sqrt(n: Node, x: str) -> str:
-    if n.dtype != "float32":
-        return f"tl.sqrt({x})"
-    if not _is_like_a_weight(n):
-        return f"tl.sqrt_rn({x})"
-    return f"tl.where({x} == 0, {x}, tl.sqrt_rn(tl.where({x} == 0, {filled(1, n.dtype)}, {x})))"
+def _estimate(n: Node, *args: str) -> str:
+    registers = ", ".join(f"${position}" for position in range(len(args) + 1))
+    text = f'"{n.attr}.f32 {registers};", "=r{",r" * len(args)}"'
+    return f"tl.inline_asm_elementwise({text}, [{', '.join(args)}], tl.float32, True, 1)"
 
 
 def _negative(n: Node, x: str) -> str:
@@ -113,13 +96,14 @@ RULES: dict[str, Rule] = {
     "add": _form("{} + {}"),
     "subtract": _form("{} - {}"),
     "multiply": _form("{} * {}"),
-    "divide": _divide,
+    "divide": _form("{} / {}"),
     "fma": _fma,
     "negative": _negative,
     "abs": _form("tl.abs({})"),
     "maximum": lambda n, a, b: extreme(n.op, a, b),
     "minimum": lambda n, a, b: extreme(n.op, a, b),
-    "sqrt": _sqrt,
+    "sqrt": _form("tl.sqrt({})"),
+    "estimate": _estimate,
     "floor": _form("tl.floor({})"),
     "round": _form("libdevice.rint({})"),
     "less": _form("{} < {}"),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence, Set
 
 from mlpcore.backends.cuda import moves, products
-from mlpcore.backends.cuda.arithmetic import RULES
 from mlpcore.backends.cuda.parts import Finishing, Part, side_reads
 from mlpcore.backends.cuda.plan import Card
 from mlpcore.backends.cuda.rewrites import is_of_whole_tile
@@ -15,6 +14,8 @@ from mlpcore.backends.graph.schedule import Kernel
 HEADS: dict[str, Callable[[Tile, Node], str]] = {
     "matmul": products.write_matmul,
     "sliced_product": products.write_sliced_product,
+    "product_slices": products.write_product_slices,
+    "slice_sum": moves.write_slice_sum,
     "scatter_add": products.write_scatter_add,
     "gather": moves.write_gather,
     "transpose": moves.write_transpose,
@@ -66,10 +67,12 @@ def _fetch_early(tile: Tile) -> None:
     made = {n for kernel in kernels for n in kernel.stores}
     wanted: dict[Node, int] = {}
     for kernel in kernels:
-        if kernel.head and kernel.head.op == "combine":
-            moves.first_partials(tile, kernel.head.args[0])
+        combined = {n.args[0] for n in kernel.computes if n.op == "combine"}
+        for n in kernel.reads():
+            if n in combined and n not in tile.held:
+                moves.first_partials(tile, n)
         for n in side_reads(kernel):
-            if n not in made:
+            if n not in made and n not in combined:
                 wanted[n] = tile.span(n.width) * (1 if n.rows == 1 else tile.rows)
     if len(tile.part.products) < 2 and sum(wanted.values()) <= _MOST_FETCHED_EARLY:
         for n in wanted:
@@ -79,20 +82,23 @@ def _fetch_early(tile: Tile) -> None:
 def _compute(tile: Tile, kernel: Kernel) -> None:
     if isinstance(kernel, Finishing):
         (fold,) = kernel.stores
-        tile.held[fold] = tile.fold(fold.op, kernel.pieces, 1)
+        whole = tile.fold(fold.op, kernel.pieces, 1)
+        # This changes no number. Without it, Triton spreads the result over a wide row in the
+        # layout of the few pieces, and then moves all of that row through shared memory.
+        tile.held[fold] = tile.let(f"tl.reshape(tl.sum({whole}, 1), [{tile.rows}, 1])")
         return
 
     def is_given(n: Node) -> bool:
         return n in tile.held or n not in kernel.computes
 
-    for n in ordered(kernel.stores, lambda n: is_given(n) or n is kernel.head):
+    for n in ordered(kernel.stores, lambda n: is_given(n) or n.op in HEADS):
         if is_given(n):
             continue
-        if n is kernel.head:
+        if n.op in HEADS:
             tile.held[n] = HEADS[n.op](tile, n)
         elif n.op == "partial":
-            tile.held[n] = tile.fold(n.attr, n.args[0], *((0, 1) if is_of_whole_tile(n) else (0,)))
+            tile.held[n] = tile.fold(n.attr, n.args[0], None if is_of_whole_tile(n) else 0)
         elif n.op in ("sum", "max"):
             tile.held[n] = tile.fold(n.op, n.args[0], 1)
         else:
-            tile.held[n] = tile.let(RULES[n.op](n, *map(tile.value, n.args)))
+            tile.held[n] = tile.compute(n, [tile.value(arg) for arg in n.args])

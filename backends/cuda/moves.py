@@ -82,6 +82,14 @@ def write_combine(tile: Tile, n: Node) -> str:
     return tile.let(f"{total} != 0" if n.dtype == "bool" else f"{total}.to(tl.{n.dtype})")
 
 
+def write_slice_sum(tile: Tile, n: Node) -> str:
+    (slices,), column = n.args, tile.column(n.width)
+    inside = tile.let(f"{column.at} < {n.attr}")
+    starts = range(0, slices.width, n.attr)
+    terms = (tile.load(slices, tile.row, Index(f"({column.at} + {s})", inside)) for s in starts)
+    return tile.let(" + ".join(terms))
+
+
 def write_tile_sum(tile: Tile, n: Node) -> str:
     (stack,), column = n.args, tile.column(n.width)
     height = stack if stack.op == "partial" else stack.rows

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlpcore.backends.cuda import tiling
-from mlpcore.backends.cuda.plan import MOST_REGISTERS, Count
+from mlpcore.backends.cuda.plan import MOST_REGISTERS, Count, stored_as
 from mlpcore.backends.cuda.scale import Scale
 from mlpcore.backends.cuda.source import Memory
 from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, WIDEST_ROW, Tiling
@@ -16,9 +16,10 @@ from mlpcore.backends.graph.schedule import COSTLY, FOLDS, Job, Kernel
 
 # Compile time grows faster than a kernel's length, and so does the risk that registers spill.
 _LONGEST = 12_000
-_PRODUCTS = ("matmul", "sliced_product", "scatter_add")
+_PRODUCTS = ("matmul", "sliced_product", "product_slices", "scatter_add")
 # A sum of slices reads far more than its tile, so it wants many blocks.
 _SUMMED_VALUES = 256
+_MOST_HELD_BYTES = 120 << 10  # nearly all of a block's registers
 _TRANSPOSED_WHOLE = tiling.TRANSPOSED.columns or 0
 
 
@@ -53,6 +54,8 @@ class Part:
             chosen = chosen if len(kernels) == 1 else chosen._replace(columns=None)
         elif len(kernels) == 1 and "transpose" in heads and width > _TRANSPOSED_WHOLE:
             chosen = tiling.TRANSPOSED
+        elif _recombines(kernels):
+            chosen = tiling.RECOMBINING
         elif _is_vector_work(axis, kernels):
             chosen = tiling.VECTOR
         else:
@@ -73,6 +76,17 @@ class Part:
     @property
     def products(self) -> list[Node]:
         return _on_tensor_cores(self.kernels, self.scale)
+
+    @property
+    def fetches_weights_first(self) -> bool:
+        """A low tile's time is that of its trips to memory, so they start together if they fit."""
+        heads = (k.head for k in self.kernels if k.head and k.head.op == "matmul")
+        size = sum(
+            tiling.span(n.args[0].width) * tiling.span(n.width) * stored_as(weight.dtype).itemsize
+            for n in heads
+            for weight in n.args[1:]
+        )
+        return self.tiling.rows < tiling.TALL and size <= _MOST_HELD_BYTES
 
     def halves(self) -> list[Part]:
         """Of a part that has several kernels."""
@@ -182,6 +196,14 @@ def _is_vector_work(axis: Axis, kernels: Sequence[Kernel]) -> bool:
     heads = {kernel.head.op for kernel in kernels if kernel.head}
     is_wide = kernels[0].width > (tiling.VECTOR.columns or 0)
     return axis == 1 and is_wide and heads <= {"combine"}
+
+
+def _recombines(kernels: Sequence[Kernel]) -> bool:
+    """Whether they are sweeps that add up partial sums, and could take each column apart."""
+    ops, width = {n.op for kernel in kernels for n in kernel.computes}, kernels[0].width
+    if "combine" not in ops or ops & prim.REDUCTIONS or width <= (tiling.RECOMBINING.columns or 0):
+        return False
+    return all(kernel.head is None and kernel.width == width for kernel in kernels)
 
 
 def _on_tensor_cores(kernels: Sequence[Kernel], scale: Scale) -> list[Node]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from mlpcore.backends.cpu import host
-from mlpcore.backends.cuda import rewrites, waves
+from mlpcore.backends.cuda import recombining, rewrites, waves
 from mlpcore.backends.cuda.fitting import Fitted, Fitter
 from mlpcore.backends.cuda.parts import Part, cut
 from mlpcore.backends.cuda.plan import STEP, Buffer, Card, Count, Launch, Plan
@@ -31,11 +31,14 @@ def make_plan(
 ) -> Plan:
     """`sequences` names the arrays with an item for each step, and `standing` seldom change."""
     graph = rewrites.slice_long_sums(rewrites.fold_whole_tiles(fuse_multiply_add(graph)), scale)
+    if in_place:  # a call on few rows waits for the host, which another launch would slow
+        graph = rewrites.slice_wide_sums(graph, scale)
     graph = rewrites.prepare_operands(graph, scale, precision, bool(standing))
     planned = schedule(graph, in_place)
     outputs = {n: name for name, n in planned.outputs.items()} | {_NEXT_STEP: STEP}
     memory = Memory(outputs, in_place | {STEP}, sequences)
     parts = [part for job in planned.jobs for part in cut(job, scale, precision, memory)]
+    parts = recombining.in_readers(parts, memory)
     if sequences:
         parts = _counting_steps(parts)
     phases = waves.apart_from_setup(parts, memory, standing)
@@ -76,7 +79,7 @@ def _laid_out(setup: Sequence[Fitted], others: Sequence[Fitted], memory: Memory)
         if (location := memory.location(n)) not in slots:
             content = n.attr if n.op == "array" else None
             rows = partials.get(n, Count(n.rows))
-            buffer = Buffer(rows, n.width, n.dtype, memory.name(n), content)
+            buffer = Buffer(rows, memory.pitch(n), n.dtype, memory.name(n), content)
             if not free[buffer]:
                 free[buffer].append(len(buffers))
                 buffers.append(buffer)

@@ -143,6 +143,6 @@ class Team:
                 self._setup.queue(stream)
                 self._setup = None
             if self._most_steps < math.inf:
-                self._steps.fill(0)
+                self._steps.data.memset_async(0, self._steps.nbytes)
             if steps:
                 self._launches.replay(stream, steps)

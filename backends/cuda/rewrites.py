@@ -1,8 +1,8 @@
 """Changes to a graph that suit it to a GPU, made before it is scheduled."""
 
-from mlpcore.backends.cuda import splits
+from mlpcore.backends.cuda import splits, tiling
 from mlpcore.backends.cuda.scale import MEDIUM, SHORT, Scale
-from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, is_narrow, is_thin, span
+from mlpcore.backends.cuda.tiling import SIDE, SLICE_SIDE, SMALLEST_SIDE, is_narrow, is_thin, span
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
 
@@ -11,6 +11,9 @@ _BLOCKS, _MOST_SLICES = 512, 256
 AT_ONCE = 16
 """The terms of a "tile_sum" that a block asks for before it waits."""
 _PARTIAL_SUMS = 128
+_OF_MATRICES = ("matmul", "sliced_product", "product_slices")
+# A sum of up to this many terms is over before another launch could begin.
+_BRIEF_SUM = 256
 
 
 def fold_whole_tiles(graph: Graph) -> Graph:
@@ -74,6 +77,31 @@ def _sliced_product(n: Node, scale: Scale) -> Node:
     return node("tile_sum", (stack,), n.shape, n.dtype, height)
 
 
+def slice_wide_sums(graph: Graph, scale: Scale) -> Graph:
+    """Cut the sums of a short batch's products too, if they have too few tiles to fill a card.
+
+    "product_slices" has the results side by side, as far apart as their "slice_sum" says.
+    """
+
+    def rule(n: Node) -> Node:
+        if n.op != "matmul" or not isinstance(n.rows, Rows) or n.dtype != "float32":
+            return n
+        inner, rows, across = n.args[0].width, scale.rows(n.rows), -(-n.width // SLICE_SIDE)
+        tiles = -(-rows // tiling.OF_SLICES.rows) * across * scale.members
+        slices = min(_BLOCKS // 2 // tiles, inner // SIDE)
+        if slices < 2 or inner <= _BRIEF_SUM or rows >= MEDIUM or is_thin(n, scale):
+            return n
+        slices, apart = -(-inner // slice_length(inner, slices)), across * SLICE_SIDE
+        parted = node("product_slices", n.args, (n.rows, slices * apart), n.dtype, n.attr)
+        return node("slice_sum", (parted,), n.shape, n.dtype, apart)
+
+    return rewrite(graph, rule)
+
+
+def slice_length(inner: int, slices: int) -> int:
+    return -(-inner // (slices * SLICE_SIDE)) * SLICE_SIDE
+
+
 def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: bool) -> Graph:
     """Where many blocks read a product's weights, split them once: see `splits`.
 
@@ -81,14 +109,14 @@ def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: 
     """
 
     def rule(n: Node) -> Node:
-        if n.op not in ("matmul", "sliced_product") or n.dtype != "float32" or is_thin(n, scale):
+        if n.op not in _OF_MATRICES or n.dtype != "float32" or is_thin(n, scale):
             return n
         if precision == "bf16":
             # Whatever makes an operand stores it so, which halves the traffic.
             halved = tuple(prim.astype(arg, splits.BFLOAT16) for arg in n.args)
             return node(n.op, halved, n.shape, n.dtype, n.attr)
         a, b = n.args
-        if n.op == "sliced_product" or n.attr == "tn":
+        if n.op != "matmul" or n.attr == "tn":
             return n
         if scale.rows(n.rows) < (SHORT if weights_stand else MEDIUM):
             return n

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from mlpcore.backends.cuda.plan import ALIGNMENT, STEP, is_aligned
+from mlpcore.backends.cuda.plan import ALIGNMENT, STEP, is_aligned, stored_as
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Node, Rows
 from mlpcore.backends.graph.schedule import Kernel
@@ -24,8 +24,20 @@ class Memory:
     sequences: frozenset[str]
     _touched: dict[Kernel, tuple[set[Location], set[Location]]] = field(default_factory=dict)
 
+    @property
+    def updates(self) -> bool:
+        """Whether the program is a training step."""
+        return bool(self.in_place - {STEP})
+
     def name(self, n: Node) -> str | None:
         return n.attr if n.op == "input" else self.outputs.get(n)
+
+    def pitch(self, n: Node) -> int:
+        """From row to row. Our own are padded with zeros, so that any width is read in vectors."""
+        if n.width <= 2 or n.op == "array" or self.name(n) is not None:
+            return n.width
+        lanes = ALIGNMENT // stored_as(n.dtype).itemsize
+        return -(-n.width // lanes) * lanes
 
     def location(self, n: Node) -> Location:
         """Equal for an input and the output that overwrites it."""
@@ -64,7 +76,9 @@ class Source:
         self._positions: dict[Location, int] = {}
         self._pointers: dict[Location, str] = {}
         self._lines: list[str] = []
-        self._opening_ends = self._opening_depth = self._depth = 0
+        self._opening: list[str] = []
+        self._finished: list[str] = []
+        self._opening_depth = self._depth = 0
         self._numbers = count()
 
     def line(self, text: str) -> None:
@@ -95,7 +109,16 @@ class Source:
 
     def begin_part(self) -> None:
         """Its addresses are worked out here, outside any loop, and by its own blocks alone."""
-        self._pointers, self._opening_ends, self._opening_depth = {}, len(self._lines), self._depth
+        self._finished += self._opening + self._lines
+        self._opening, self._lines, self._pointers, self._opening_depth = [], [], {}, self._depth
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """Write at the start of the part, where no loop repeats a line or hides its name."""
+        usual = self._lines, self._depth
+        self._lines, self._depth = self._opening, self._opening_depth
+        yield
+        self._lines, self._depth = usual
 
     def pointer(self, n: Node) -> str:
         """To the start of a matrix; in a sequence, of the present step's."""
@@ -105,11 +128,8 @@ class Source:
             if location in self.memory.sequences:
                 step = f"tl.load({self.pointer(STEP_COUNTER)})"
                 start = f"{start} + {step} * {self.count(n.rows)} * {n.width}"
-            name = self._pointers[location] = f"v{next(self._numbers)}"
-            self._lines.insert(
-                self._opening_ends, f"{'    ' * self._opening_depth}{name} = {start}"
-            )
-            self._opening_ends += 1
+            with self.opening():
+                self._pointers[location] = self.let(start)
         return self._pointers[location]
 
     def _start_of(self, n: Node, location: Location) -> str:
@@ -120,17 +140,20 @@ class Source:
             return f"p{position}"
         address = f"tl.load(table + {position} * tl.num_programs(1) + tl.program_id(1))"
         start = f"{address}.to(tl.pointer_type(tl.{'uint8' if n.dtype == 'bool' else n.dtype}))"
-        return f"tl.multiple_of({start}, {ALIGNMENT})" if is_aligned(n.width, n.dtype) else start
+        return f"tl.multiple_of({start}, {ALIGNMENT})" if self._is_aligned(n) else start
+
+    def _is_aligned(self, n: Node) -> bool:
+        return is_aligned(self.memory.pitch(n), n.dtype)
 
     @property
     def pointer_parameters(self) -> tuple[tuple[str, bool], ...]:
         """The dtype of each, and whether it is aligned."""
         if self.for_team:
             return (("int64", False),)
-        return tuple((n.dtype, is_aligned(n.width, n.dtype)) for n in self.matrices)
+        return tuple((n.dtype, self._is_aligned(n)) for n in self.matrices)
 
     @property
     def text(self) -> str:
         pointers = ["table"] if self.for_team else [f"p{i}" for i in range(len(self.matrices))]
-        body = "".join(f"    {line}\n" for line in self._lines)
+        body = "".join(f"    {line}\n" for line in self._finished + self._opening + self._lines)
         return f"def {NAME}({', '.join([*pointers, *self.counts.values()])}):\n{body}"

@@ -39,7 +39,10 @@ _READY_MIDDLING, _READY_CROWDED, _READY = Tiling(64, 32, 64), Tiling(64, 64), Ti
 _ONE_PASS_CROWDED, _ONE_PASS = Tiling(128, 128, 32, 8, 3, 128), Tiling(128, 256, 32, 8)
 _SHORT_CHAIN, _CHAIN, _BACKWARD_CHAIN = Tiling(16), Tiling(64), Tiling(64, registers=168)
 _SLICED, _TEAM, _FLOAT64 = Tiling(128, 128, 32, 8), Tiling(64, 128), Tiling(16, 64, 16)
-VECTOR, TRANSPOSED = Tiling(1, 32), Tiling(32, 64)
+VECTOR, TRANSPOSED, RECOMBINING = Tiling(1, 32), Tiling(32, 64), Tiling(32, 32)
+SLICE_SIDE = 64
+"""The columns and the depth of a tile of "product_slices"."""
+OF_SLICES = Tiling(32, SLICE_SIDE, SLICE_SIDE)
 
 
 def span(width: int) -> int:
@@ -52,12 +55,14 @@ def power_of_two(least: int) -> int:
 
 
 def sums_over_rows(product: Node) -> bool:
-    return product.op != "matmul" or product.attr == "tn"
+    return product.attr not in ("nt", "nn")
 
 
 def is_thin(product: Node, scale: Scale) -> bool:
     """Whether it has so few columns that a sum along the rows for each beats the tensor cores."""
-    if sums_over_rows(product) or (inner := product.args[0].width) > WIDEST_ROW:
+    if product.op != "matmul" or product.attr == "tn":
+        return False
+    if (inner := product.args[0].width) > WIDEST_ROW:
         return False
     if inner <= SIDE:
         return product.width <= _THIN
@@ -86,6 +91,8 @@ def _ideal(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
     rows = scale.rows(n.rows)
     if n.dtype == "float64":
         return _FLOAT64._replace(columns=None) if is_narrow(n) else _FLOAT64
+    if n.op == "product_slices":
+        return OF_SLICES
     if n.op == "sliced_product":
         return _SLICED._replace(rows=min(_SLICED.rows, n.attr))
     if is_narrow(n):

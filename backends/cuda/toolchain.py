@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlpcore.backends import cache
+from mlpcore.backends.cuda import assembly
 from mlpcore.backends.cuda.plan import ALIGNMENT, MOST_REGISTERS, Binary
 from mlpcore.backends.cuda.source import NAME
 from mlpcore.backends.locks import ForkSafeLock
@@ -79,7 +80,8 @@ def binary(request: Request) -> Binary:
 def _version() -> tuple[str, bytes]:
     import triton
 
-    return triton.__version__, hashlib.sha256(Path(__file__).read_bytes()).digest()
+    source = b"".join(Path(file).read_bytes() for file in (__file__, assembly.__file__))
+    return triton.__version__, hashlib.sha256(source).digest()
 
 
 def _compiled(request: Request) -> Binary:
@@ -104,7 +106,7 @@ def _compiled(request: Request) -> Binary:
     source.hash, source.make_ir = _one_at_a_time(source.hash), _one_at_a_time(source.make_ir)
     result = triton.compile(source, target, options)
     needs, ptx, cubin = result.metadata, result.asm["ptx"], result.asm["cubin"]
-    if (mended := with_safe_descriptors(ptx)) != ptx:
+    if (mended := assembly.mended(ptx)) != ptx:
         backend = make_backend(target)
         cubin = backend.make_cubin(mended, {}, backend.parse_options(options), request.capability)
     if needs.global_scratch_size or needs.profile_scratch_size:
@@ -121,25 +123,6 @@ def _one_at_a_time(parse: Callable[..., Any]) -> Callable[..., Any]:
             return parse(*arguments)
 
     return locked
-
-
-def with_safe_descriptors(ptx: str) -> str:
-    """Add offsets to the descriptors of sm_90's tiles in 32 bits, which has the same result.
-
-    Triton 3.6 adds them in 64 bits. Then ptxas derives each descriptor from the last, and may
-    drop a step: on an H100, the product then read the wrong part of shared memory.
-    """
-    descriptors = set(re.findall(r"%rd\d+", "".join(re.findall(r"wgmma\.mma_async.*", ptx))))
-
-    def in_32_bits(addition: re.Match[str]) -> str:
-        result, address, constant = addition.groups()
-        layout, offset = divmod(int(constant) % 2**64, 2**32)
-        if result not in descriptors or layout in (0, 2**32 - 1):
-            return addition[0]
-        low = f".reg .b32 low; cvt.u32.u64 low, {address}; add.s32 low, low, {offset};"
-        return f"{{ {low} mov.b64 {result}, {{low, {layout}}}; }}"
-
-    return re.sub(r"add\.s64\s+(%rd\d+), (%rd\d+), (-?\d+);", in_32_bits, ptx)
 
 
 def _read_from(cubin: bytes) -> tuple[int, int, tuple[int, ...]]:

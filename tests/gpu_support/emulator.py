@@ -46,6 +46,26 @@ _LIBRARY["erf"] = np.vectorize(math.erf, otypes=[float])
 _LIBDEVICE = SimpleNamespace(**{name: _elementwise(f) for name, f in _LIBRARY.items()})
 
 
+_ESTIMATED = {"div": np.divide, "rcp": np.reciprocal, "sqrt": np.sqrt, "ex2": np.exp2}
+_ESTIMATED["rsqrt"] = lambda x: 1 / np.sqrt(x)
+
+
+def _estimate(text, constraints, tensors, *_):
+    """PTX's approximate instructions: most results are a unit off in the last place."""
+    name, *modifiers = text.split()[0].split(".")
+    tiny = np.finfo("float32").tiny
+
+    def flushed(x):
+        return np.where(abs(x) < tiny, 0 * x, x) if "ftz" in modifiers else x
+
+    def estimated(*args):
+        exact = flushed(_ESTIMATED[name](*map(flushed, args)))
+        off = (exact.view(np.int32) + exact.view(np.int32) % 3 - 1).view(np.float32)
+        return np.where(np.isfinite(off * exact) & (abs(exact) > tiny), off, exact)
+
+    return _elementwise(estimated)(*tensors)
+
+
 def _range(*bounds):
     """Triton 3.6 cannot turn its own scalars into indices under NumPy 2.4."""
     return range(*(b.handle.data.item() if isinstance(b, tl.tensor) else b for b in bounds))
@@ -132,6 +152,7 @@ def run(request, grid, addresses, counts, extents):
         stack.enter_context(patch.multiple(_BUILDER, **replaced))
         # TRITON_INTERPRET would do this, but then the process could not compile as well.
         stack.enter_context(patch.multiple(tl, sum=tl.sum.fn, max=tl.max.fn))
+        stack.enter_context(patch.object(tl, "inline_asm_elementwise", _estimate))
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "All-NaN")

@@ -266,6 +266,10 @@ class MemoryPointer:
     def __init__(self, ptr, device_id):
         self.ptr, self.device_id = ptr, device_id
 
+    def memset_async(self, value, size):
+        assert self.device_id == machine.current
+        ctypes.memset(self.ptr, value, size)
+
     def copy_from_device_async(self, src, size):
         assert self.device_id == src.device_id == machine.current
         ctypes.memmove(self.ptr, src.ptr, size)

@@ -121,18 +121,6 @@ def test_choices_come_from_the_disk_the_second_time(monkeypatch):
     assert make_plan(graph, small, Scale()) == first
 
 
-def test_descriptors_are_offset_in_32_bits_and_other_additions_are_left_alone():
-    first, second = 0x8000002000000002 - 2**64, 0x4000004000000100
-    ptx = f"""add.s64 %rd7, %rd3, {first};
-        add.s64 %rd8, %rd3, {second};
-        add.s64 %rd70, %rd3, {second};
-        wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 {{%r1}}, %rd7, %rd8, 0, 1, 1;"""
-    mended = toolchain.with_safe_descriptors(ptx).splitlines()
-    assert mended[0].endswith(f"low, 2; mov.b64 %rd7, {{low, {0x80000020}}}; }}")
-    assert mended[1].endswith(f"low, 256; mov.b64 %rd8, {{low, {0x40000040}}}; }}")
-    assert mended[2:] == ptx.splitlines()[2:]
-
-
 def test_threads_take_turns_to_parse(monkeypatch):
     inside, overlapped, parse = threading.Lock(), [], ast.parse
 

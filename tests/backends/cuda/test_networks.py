@@ -66,6 +66,21 @@ def test_training_on_a_long_batch(card, tuned_for, norm):
     assert_same_state(ours, theirs, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("norm", "precision"), [("batch", "full"), ("layer", "full"), (None, "bf16")]
+)
+def test_training_with_wide_sums_in_slices(card, norm, precision):
+    def make(device, **where):
+        lowered = precision if device == "cuda" else "full"
+        return MLP([270, 70, 333, 1], "tanh", norm, device=device, precision=lowered, **where)
+
+    ours, theirs = pair(make)
+    x = np.random.default_rng(0).standard_normal((35, 270))
+    for net in (ours, theirs):
+        net.step(x, x[:, :1], loss="mse", optimizer=mlpcore.SGD(0.1))
+    assert_same_state(ours, theirs, 1e-5 if precision == "full" else 2e-3)
+
+
 def test_embeddings_residuals_and_muon(card):
     layers = [
         mlpcore.Embedding(11, 4, columns=[1]),
@@ -145,6 +160,19 @@ def test_a_deep_network_stays_within_the_parameters_of_a_launch(machine, monkeyp
     net, x = MLP([64] * 25, "relu", "layer", device="cuda"), np.zeros((4, 64))
     net.step(x, x, optimizer=Adam())
     assert max(sizes) <= 4096
+
+
+def test_a_short_batchs_batch_norm_adds_three_launches(machine, monkeypatch):
+    monkeypatch.setattr(stand_in.Function, "_run", lambda *launch: None)
+
+    def launches(layers, norm):
+        net, x = MLP([200] * (layers + 2), "relu", norm, device="cuda"), np.zeros((40, 200))
+        machine.log.clear()
+        net.step(x, x, optimizer=Adam())
+        return machine.count("kernel")
+
+    each = {norm: launches(3, norm) - launches(2, norm) for norm in (None, "batch")}
+    assert each == {None: 2, "batch": 5}
 
 
 def test_launches_that_are_cut_up_train_alike(machine, monkeypatch):

@@ -47,6 +47,11 @@ def test_a_wide_norm_adds_one_launch():
     assert len(make_plan(forward([9, 512, 512], norm="layer"), CARD, Scale()).launches) == 3
 
 
+def test_inner_rows_of_any_width_begin_at_whole_vectors():
+    plan = make_plan(forward([5, 333, 131, 2]), CARD, Scale())
+    assert {buffer.width for buffer in plan.buffers if buffer.name is None} == {336, 132}
+
+
 def test_tiles_are_halved_until_few_registers_spill(monkeypatch):
     def binary(request):
         return pretend_binary(request, spilled_bytes=9999 * ("[32, 16]" not in request.text))

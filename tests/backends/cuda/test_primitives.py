@@ -41,10 +41,11 @@ def test_every_primitive_has_a_lowering():
 @pytest.mark.parametrize("dtype", prim.FLOATS)
 def test_functions_of_floats_at_special_values(card, dtype):
     arrays = dict(zip("ab", np.meshgrid(*[np.array(SPECIAL, dtype)] * 2), strict=True))
-    a, b = given(arrays, len(SPECIAL))
-    of_weights = Graph(divide=prim.elementwise("divide", a, b), sqrt=prim.elementwise("sqrt", a))
-    agree(card, of_weights, arrays, {})
     a, b = given(arrays)
+    exact = Graph(divide=prim.elementwise("divide", a, b), sqrt=prim.elementwise("sqrt", a))
+    signs = agree(card, exact, arrays, {ROWS: len(SPECIAL)})
+    assert np.signbit(signs["divide"][2:4, :2]).tolist() == [[False, True], [True, False]]
+    assert np.signbit(signs["sqrt"][0, :2]).tolist() == [False, True]
     ops = sorted(prim.FLOAT_ONLY | prim.ARITHMETIC | prim.COMPARISONS)
     graph = Graph({op: prim.elementwise(op, *((a,) if op in UNARY else (a, b))) for op in ops})
     for value in (-0.0, np.nan, -np.inf, 0.1):
@@ -53,6 +54,21 @@ def test_functions_of_floats_at_special_values(card, dtype):
     found = agree(card, graph, arrays, {ROWS: len(SPECIAL)}, 8 * info.eps, info.tiny)
     assert np.signbit(found["negative"][0, :2]).tolist() == [True, False]
     assert np.signbit(found["constant -0.0"]).all()
+
+
+def test_expanded_functions_are_right_to_the_last_places(card):
+    rng = np.random.default_rng(0)
+    anything = rng.integers(0, 2**32, (2, 40, 256), np.uint32).view(np.float32)
+    whole = rng.integers(1, 4096, (2, 40, 256)).astype(np.float32)
+    arrays = dict(zip("ab", anything, strict=True)) | {"usual": 2 * normal(40, 256)}
+    arrays |= {"product": whole[0] * whole[1], "factor": whole[1], "square": whole[0] ** 2}
+    a, b, usual, product, factor, square = given(arrays)
+    exact = Graph(q=prim.elementwise("divide", product, factor), r=prim.elementwise("sqrt", square))
+    agree(card, exact, arrays, {ROWS: 40})
+    info = np.finfo("float32")
+    near = Graph(divide=prim.elementwise("divide", a, b), sqrt=prim.elementwise("sqrt", a))
+    near |= {f"tanh {x.attr}": prim.elementwise("tanh", x) for x in (a, usual)}
+    agree(card, near, arrays, {ROWS: 40}, 3 * info.eps, 2 * info.smallest_subnormal)
 
 
 @pytest.mark.parametrize("dtype", ["uint32", "int32", "int64"])
