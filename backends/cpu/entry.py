@@ -5,7 +5,7 @@ Anything but a plain, contiguous array of the right dtype and width gets None, a
 """
 
 from mlpcore.backends.cpu.ir import NULL, Function, Module, Value
-from mlpcore.backends.cpu.threads import OUT_OF_MEMORY, Record, word
+from mlpcore.backends.cpu.threads import MOST_THREADS, OUT_OF_MEMORY, Record, word
 
 # The function's `self` is an int64 array of these.
 BINDING = (
@@ -73,7 +73,7 @@ def define_entry(module: Module) -> None:
     with f.when(long):
         f.store(f.call("ptr", "PyEval_SaveThread"), saved)
     plan = bound.address("pool"), bound.address("plan"), frame
-    done = f.call("i64", "execute", *plan, 1, NULL, declare=False)
+    done = f.call("i64", "execute", *plan, NULL, 1, MOST_THREADS, declare=False)
     with f.when(long):
         f.call("void", "PyEval_RestoreThread", f.load("ptr", saved))
     f.return_if(f.compare("ne", done, OUT_OF_MEMORY), result)

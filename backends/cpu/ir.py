@@ -135,6 +135,11 @@ class Function:
         self.do(instruction)
         return Value("void", "")
 
+    def least(self, a: Int, b: Int) -> Int:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.intrinsic("smin", a, b)
+
     def intrinsic(self, name: str, *args: Int) -> Value:
         type_ = typed(args[0]).type
         return self.call(type_, f"llvm.{name}.{suffix(type_)}", *args)

@@ -32,8 +32,8 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def fixed_tiles(f: Function, rows: Int) -> Int:
-    """The tile count where it must not depend on the threads: even, for their balance."""
-    return f.times(f.over_up(rows, 2 * FIXED_TILE), 2)
+    """The tile count where it must not depend on the threads: even, for their balance, or 1."""
+    return f.least(f.times(f.over_up(rows, 2 * FIXED_TILE), 2), f.over_up(rows, GRAIN))
 
 
 def padded_stride(width: int, dtype: str) -> int:

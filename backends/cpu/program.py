@@ -16,8 +16,9 @@ from mlpcore.backends import cache
 from mlpcore.backends.cpu import host, jit, memory
 from mlpcore.backends.cpu.codegen import Interface, JobEntry, generate
 from mlpcore.backends.cpu.layout import Buffer
+from mlpcore.backends.cpu.pacing import Pace
 from mlpcore.backends.cpu.runtime import address, runtime
-from mlpcore.backends.cpu.threads import OUT_OF_MEMORY
+from mlpcore.backends.cpu.threads import MOST_THREADS, OUT_OF_MEMORY
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows, rewrite
 from mlpcore.backends.locks import ForkSafeLock
@@ -29,6 +30,7 @@ MOST_ROWS = 2**31 - 1
 # Vector instructions: below the first a call keeps the GIL, and the second takes about a second.
 _BRIEF_WORK, _LONG_WORK = 100_000, 1 << 32
 _MOST_SPARE_BYTES = 64 << 20
+_MOST_PACES = 16
 
 
 class Program:
@@ -52,6 +54,8 @@ class Program:
         self.in_place = in_place
         self.spare: deque[tuple[dict[Axis, int], list[Matrix]]] = deque(maxlen=2)
         """The memory of the last frames to end: fresh pages can cost more than a short run."""
+        self.pace = functools.lru_cache(_MOST_PACES)(lambda lengths: Pace(runtime().thread_count))
+        """For each tuple of row counts, which lasts from one short run to the next."""
         face = self.interface
         self.axis_slots = {axis: len(face.buffers) + i for i, axis in enumerate(face.axes)}
         jobs = list(zip(face.jobs, self.library.addresses, strict=True))
@@ -168,10 +172,14 @@ class Frame:
         moves = [word for slot, array in sequences.items() for word in (slot, array.strides[0])]
         self._advance = np.array([len(sequences), *moves], np.int64)
         self._first_words = self.words.copy()
-        self._execute, pool, frame = runtime().execute, runtime().pool, address(self.words)
-        self._whole = pool, address(program.whole), frame
-        self._setup = pool, address(program.setup), frame
         self._advance_at = address(self._advance) if sequences else None
+        self._whole = self._executing(program.whole, self._advance_at)
+        self._setup = self._executing(program.setup, None)
+        self._pace = program.pace(tuple(self._lengths.values())) if program.in_place else None
+
+    def _executing(self, plan: NDArray[np.int64], advance: int | None) -> Callable[[int, int], int]:
+        bound = runtime().pool, address(plan), address(self.words), advance
+        return functools.partial(runtime().execute, *bound)
 
     def __del__(self) -> None:
         if self._inner and sum(array.nbytes for array in self._inner) <= _MOST_SPARE_BYTES:
@@ -206,14 +214,15 @@ class Frame:
     def run(self, steps: int = 1) -> None:
         check_steps(steps, self._most_steps)
         try:
-            _enough_memory(self._execute(*self._whole, steps, self._advance_at))
+            pace, whole = self._pace, self._whole
+            _enough_memory(pace.run(whole, steps) if pace else whole(steps, MOST_THREADS))
         finally:
             if self._advance_at:
                 self.words[:] = self._first_words
 
     def run_setup(self) -> None:
         """Only the stages that need no rows."""
-        _enough_memory(self._execute(*self._setup, 1, None))
+        _enough_memory(self._setup(1, MOST_THREADS))
 
     def row_function(self, source: str, result: str, most_rows: int) -> Callable[[Any], Any]:
         """What maps arrays of any row count from one input to one output, after setup.

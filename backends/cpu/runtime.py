@@ -16,7 +16,6 @@ from mlpcore.backends.cpu import entry, host, jit, threads
 from mlpcore.backends.cpu.ir import Module
 from mlpcore.backends.locks import ForkSafeLock, fork_waits
 
-_MOST_THREADS = 1024
 _PYTHON_SYMBOLS = (
     *("PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_free_lock"),
     *("PyThread_acquire_lock", "PyThread_release_lock", "PyMem_RawMalloc", "PyMem_RawFree"),
@@ -68,11 +67,11 @@ class Runtime:
         code = cache.cached(f"runtime {target.triple} {object.__basicsize__}", build)
         self._library = jit.Library(code, target, ["execute", "entry"])
         execute, entry_address = self._library.addresses
-        signature = ctypes.c_int64, *[_Pointer] * 3, ctypes.c_int64, _Pointer
+        signature = ctypes.c_int64, *[_Pointer] * 4, *[ctypes.c_int64] * 2
         self.execute: Callable[..., int] = ctypes.CFUNCTYPE(*signature)(execute)
         self._method = _MethodDef(b"forward", entry_address, _METH_O, None)
 
-        words = np.zeros((_MOST_THREADS + 1) * threads.SLOT_WORDS, np.int64)
+        words = np.zeros((threads.MOST_THREADS + 1) * threads.SLOT_WORDS, np.int64)
         self._slots = words[-address(words) % (8 * threads.SLOT_WORDS) // 8 :]
         self.pool = address(self._slots)
         self._start_afresh()
@@ -86,7 +85,10 @@ class Runtime:
         self.set_threads(host.thread_count())
 
     def set_threads(self, count: int) -> None:
-        self._slots[threads.SLOT.index("threads")] = min(count, _MOST_THREADS)
+        self._slots[threads.SLOT.index("threads")] = min(count, threads.MOST_THREADS)
+
+    def thread_count(self) -> int:
+        return int(self._slots[threads.SLOT.index("threads")])
 
     def builtin(self, dtype: str, fields: dict[str, int], owners: object) -> Callable[[Any], Any]:
         """The entry function, bound to one plan."""

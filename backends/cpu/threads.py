@@ -22,6 +22,7 @@ IDLE, POSTED, RUNNING, ASLEEP = range(4)
 # Vector instructions that repay handing work to one more thread.
 _WORK_PER_THREAD = 24_000
 _SPINS = 1 << 13
+MOST_THREADS = 1024
 OUT_OF_MEMORY = -1
 YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -194,7 +195,8 @@ def _gather_team(f: Function) -> Function:
 
 
 def _run_stage(f: Function, target: Target) -> Function:
-    pool, stage, frame, scratch_bytes = map(f.parameter, ("ptr", "ptr", "ptr", "i64"))
+    pool, stage, frame = (f.parameter("ptr") for _ in range(3))
+    scratch_bytes, allowed = f.parameter("i64"), f.parameter("i64")
     totals = [typed(0), typed(0)]
     with f.loop(0, word(f, stage, 0), carried=totals) as index:
         job = _job(f, stage, index)
@@ -203,7 +205,9 @@ def _run_stage(f: Function, target: Target) -> Function:
         work = f.times(rows, f.add(job["cost"], for_batch))
         pieces = f.over_up(rows, job["grain"])
         totals[:] = f.binary("add", totals[0], work), f.intrinsic("smax", totals[1], pieces)
-    most = f.intrinsic("smin", _slot(f, pool, 0)["threads"], totals[1])
+    most = f.intrinsic(
+        "smin", f.intrinsic("smin", _slot(f, pool, 0)["threads"], allowed), totals[1]
+    )
     wanted = f.clamp(f.over(totals[0], _WORK_PER_THREAD), 1, most)
     team = f.call("i64", "gather_team", pool, wanted, scratch_bytes, declare=False)
     f.return_if(f.compare("eq", team, 0), Value("i1", "0"))
@@ -232,11 +236,12 @@ def _run_stage(f: Function, target: Target) -> Function:
 
 
 def _execute(f: Function) -> Function:
-    """Run a plan `steps` times. Gives 0, or OUT_OF_MEMORY.
+    """Run a plan `steps` times, on at most `allowed` threads. Gives 0, or OUT_OF_MEMORY.
 
     `advance` is a count, then pairs of a frame slot and the bytes that it moves by after each step.
     """
-    shared, plan, frame, steps, advance = map(f.parameter, ("ptr", "ptr", "ptr", "i64", "ptr"))
+    shared, plan, frame, advance = (f.parameter("ptr") for _ in range(4))
+    steps, allowed = f.parameter("i64"), f.parameter("i64")
     # While another Python thread has the pool, this one works alone.
     ours = f.compare("eq", _slot(f, shared, 0).update("xchg", "busy", 1), 0)
     alone = Record(f, f.allocate("i64", SLOT_WORDS), SLOT)
@@ -254,7 +259,8 @@ def _execute(f: Function) -> Function:
     with f.loop(0, steps):
         stage = [f.offset(plan, "i64", 2)]
         with f.loop(0, word(f, plan, 1), carried=stage):
-            ran = f.call("i1", "run_stage", pool, stage[0], frame, word(f, plan, 0), declare=False)
+            work = stage[0], frame, word(f, plan, 0), allowed
+            ran = f.call("i1", "run_stage", pool, *work, declare=False)
             finish_if(f.compare("eq", ran, 0), OUT_OF_MEMORY)
             stage[0] = _job(f, stage[0], word(f, stage[0], 0)).pointer
         with f.when(f.compare("ne", advance, NULL)), f.loop(0, word(f, advance, 0)) as index:
