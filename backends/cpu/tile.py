@@ -95,8 +95,13 @@ class Tile:
         return f.convert("trunc", loaded, ir.vector_type(self.lanes, ir.SCALARS[dtype]))
 
     def load_spread(self, dtype: str, pointer: Value) -> Value:
-        item = self.f.convert("trunc", self.f.load(stored_type(dtype), pointer), ir.SCALARS[dtype])
-        return self.f.spread(item, self.lanes)
+        f, item = self.f, self.f.load(stored_type(dtype), pointer)
+        if dtype != "bool":
+            return f.spread(item, self.lanes)
+        # As a comparison of whole lanes, it meets other masks with no repacking before AVX-512.
+        wide = f"i{self.layout.target.vector_bits // self.lanes}"
+        spread = f.spread(f.convert("zext", item, wide), self.lanes)
+        return f.compare("sgt", spread, ir.splat(self.lanes, wide, 0))
 
     def store(self, value: Value, pointer: Value, mask: Mask = None) -> None:
         if value.scalar == "i1":
