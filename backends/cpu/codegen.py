@@ -68,7 +68,8 @@ class Interface:
 
 
 def plan(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
-    return schedule(split_small_gradients(pack_right_operands(fuse_multiply_add(graph))), in_place)
+    packed = pack_right_operands(fuse_multiply_add(graph), weights_change=bool(in_place))
+    return schedule(split_small_gradients(packed), in_place)
 
 
 def generate(

@@ -1,6 +1,6 @@
 """Rearranges B for A·Bᵀ: panel by panel, and within one, the vectors of each step together."""
 
-from mlpcore.backends.cpu import ir
+from mlpcore.backends.cpu import ir, unpacked
 from mlpcore.backends.cpu.ir import Value
 from mlpcore.backends.cpu.layout import Blocking
 from mlpcore.backends.cpu.tile import Tile
@@ -9,6 +9,8 @@ from mlpcore.backends.graph.nodes import Node
 
 def write_panels(tile: Tile, node: Node) -> None:
     f = tile.f
+    if node.attr:
+        f.return_if(unpacked.is_spared(tile, node))
     assert isinstance(node.rows, int)
     blocking = Blocking.of(node.rows, node.dtype, tile.layout.target)
     lanes, depth, per_panel = blocking.lanes, blocking.depth, blocking.panel_vectors

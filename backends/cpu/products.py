@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from mlpcore.backends.cpu import bfloat16, ir
+from mlpcore.backends.cpu import bfloat16, ir, unpacked
 from mlpcore.backends.cpu.claims import LEAST_TERMS, is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
@@ -36,7 +36,7 @@ class Product:
         assert tile.kernel.head is not None
         self.tile, self.f, self.blocking = tile, tile.f, tile.blocking
         self.node = tile.kernel.head
-        self.a, self.b = self.node.args
+        self.a, self.b = self.node.args[:2]
         self.form, self.dtype = self.node.attr, self.node.dtype
         self.scalar = ir.SCALARS[self.dtype]
         self.depth = self.blocking.depth if self.form == "nt" else 1
@@ -257,4 +257,9 @@ class Product:
 
 
 def write_product(tile: Tile) -> None:
+    n = tile.kernel.head
+    if n and len(n.args) > 2:
+        with tile.f.when(is_spared := unpacked.is_spared(tile, n.args[1])):
+            unpacked.Unpacked(tile, n).write()
+        tile.f.return_if(is_spared)
     Product(tile).write()

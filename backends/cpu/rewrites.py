@@ -1,19 +1,34 @@
 """Changes to a graph that suit it to a CPU, made before it is scheduled."""
 
+from collections import defaultdict
+
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
 
 # The harmonic mean of its sides, up to which a gradient is smaller than a tile's activations.
 _SMALL_SIDE = 96
+# A weight with a shorter side is soon packed.
+_LEAST_UNPACKED = 32
 
 
-def pack_right_operands(graph: Graph) -> Graph:
-    """In A·Bᵀ, have B rearranged into "panels": the order in which the product reads it."""
+def pack_right_operands(graph: Graph, weights_change: bool) -> Graph:
+    """In A·Bᵀ, have B rearranged into "panels": the order in which the product reads it.
+
+    If that would be done at each step, B follows as a third argument, for small batches to take
+    `unpacked`. The attribute of "panels" then has the axes of the batches.
+    """
+    batches: dict[Node, dict[Rows, None]] = defaultdict(dict)
+    for n in graph.nodes():
+        if n.op == "matmul" and n.attr == "nt" and isinstance(n.rows, Rows):
+            batches[n.args[1]][n.rows] = None
 
     def rule(n: Node) -> Node:
         if n.op != "matmul" or n.attr != "nt":
             return n
         a, b = n.args
-        return node(n.op, (a, node("panels", (b,), b.shape, b.dtype)), n.shape, n.dtype, n.attr)
+        is_long = min(b.width, n.width) >= _LEAST_UNPACKED and b.op != "paired"
+        axes = tuple(batches[b]) if weights_change and is_long and n.rows in batches[b] else ()
+        operands = a, node("panels", (b,), b.shape, b.dtype, axes or None), *[b] * bool(axes)
+        return node(n.op, operands, n.shape, n.dtype, n.attr)
 
     return rewrite(graph, rule)
 
