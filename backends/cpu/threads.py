@@ -92,7 +92,9 @@ def define_pool(module: Module, target: Target) -> None:
 
 def _first_row(f: Function, tile: Int, tiles: Int, rows: Int, grain: Int, grains: Int) -> Value:
     """Where a tile starts, when whole grains are shared evenly among the tiles."""
-    nearest_grain = f.over(f.add(f.times(grains, tile), f.over(tiles, 2)), tiles)
+    # At a tie the later tiles take the odd grain, since the last one may be short.
+    half = f.over(f.add(tiles, f.select(f.compare("sgt", grains, 1), -1, 0)), 2)
+    nearest_grain = f.over(f.add(f.times(grains, tile), half), tiles)
     return f.intrinsic("smin", f.times(nearest_grain, grain), rows)
 
 
