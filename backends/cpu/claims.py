@@ -12,7 +12,7 @@ from mlpcore.backends.graph.nodes import Node, Shape
 from mlpcore.backends.graph.schedule import POINTWISE, Kernel, Schedule
 
 # Below this many terms a block ends before anything fetched for it could arrive.
-LEAST_TERMS = 64
+_LEAST_TERMS = 64
 _MOST_CLAIMS = 2
 
 
@@ -21,7 +21,7 @@ def is_long_product(kernel: Kernel) -> bool:
         return False
     a = kernel.head.args[0]
     terms = a.rows if kernel.head.attr == "tn" else a.width
-    return not isinstance(terms, int) or terms >= LEAST_TERMS
+    return not isinstance(terms, int) or terms >= _LEAST_TERMS
 
 
 def claims(planned: Schedule, shared: Container[Node]) -> dict[Kernel, list[Node]]:
@@ -32,7 +32,7 @@ def claims(planned: Schedule, shared: Container[Node]) -> dict[Kernel, list[Node
     names = {result: name for name, result in planned.outputs.items()}
     for _, kernel in planned.kernels():
         head = kernel.head
-        if head and head.op == "panels" and head.args[0].op == "input":
+        if head and head.op == "panels" and head.attr and head.args[0].op == "input":
             panels[head.args[0].attr] = head
         elif head and is_long_product(kernel):
             latest[head.shape] = kernel

@@ -22,8 +22,8 @@ from mlpcore.backends.graph.schedule import Job, Kernel, Schedule, schedule
 _LONG_FUNCTION = 1000
 
 WRITERS: dict[str, Callable[[Tile, Node], None]] = {
-    "matmul": lambda tile, node: products.write_product(tile),
-    "tile_product": lambda tile, node: products.write_product(tile),
+    "matmul": products.write_product,
+    "tile_product": products.write_product,
     "tile_sum": sweeps.write_tile_sum,
     "paired": bfloat16.write_paired,
     "strips": few_rows.write_strips,

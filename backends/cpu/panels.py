@@ -10,7 +10,7 @@ from mlpcore.backends.graph.nodes import Node
 def write_panels(tile: Tile, node: Node) -> None:
     f = tile.f
     if node.attr:
-        f.return_if(unpacked.is_spared(tile, node))
+        f.return_if(f.compare("eq", unpacked.is_repaid(tile, node), 0))
     assert isinstance(node.rows, int)
     blocking = Blocking.of(node.rows, node.dtype, tile.layout.target)
     lanes, depth, per_panel = blocking.lanes, blocking.depth, blocking.panel_vectors

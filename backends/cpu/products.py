@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from mlpcore.backends.cpu import bfloat16, ir, unpacked
-from mlpcore.backends.cpu.claims import LEAST_TERMS, is_long_product
+from mlpcore.backends.cpu.claims import is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
@@ -61,27 +61,18 @@ class Product:
         return {n: n in epilogue.plain for n in own.values()} | claimed
 
     def write(self) -> None:
-        tile, f, panel = self.tile, self.f, self.blocking.panel
+        tile, f = self.tile, self.f
         with self.epilogue.reductions():
-            pairs = f.times(f.over(self.rows, 2), 2)
-            last_alone, is_large = pairs, has_large_weight(self.node)
-            if is_large:
+            pairs = last_alone = f.times(f.over(self.rows, 2), 2)
+            if has_large_weight(self.node):
                 last_alone = f.select(f.compare("eq", pairs, 0), 0, self.rows)
-            if by_rows := self._mostly_writes():
-                tall = f.times(f.over(self.rows, BLOCK_ROWS), BLOCK_ROWS)
-                with f.loop(0, tall, BLOCK_ROWS) as row:
-                    for column, width in tile.pieces(self.node.width, panel):
-                        self._block(row, BLOCK_ROWS, column, width)
+            done = self._write_by_rows() if self._mostly_writes() else None
             if pairs != 0:
-                for column, width in tile.pieces(self.node.width, panel):
-                    height = BLOCK_ROWS * (2 if 2 * width <= panel and not by_rows else 1)
-                    tall = f.times(f.over(self.rows, height), height)
-                    if not by_rows and (not isinstance(self.axis, int) or self.axis >= height):
-                        with f.loop(0, tall, height) as row:
-                            self._block(row, height, column, width)
+                for column, width in tile.pieces(self.node.width, self.blocking.panel):
+                    tall = self._write_down(column, width) if done is None else done
                     with f.loop(tall, pairs, 2) as row:
                         self._block(row, 2, column, width)
-                    if is_large:  # an odd row takes the panel while it is still near
+                    if last_alone is not pairs:  # an odd row takes the panel while it is still near
                         with f.loop(pairs, last_alone) as row:
                             self._block(row, 1, column, width)
             # A last row has no neighbours to share loads with, so it takes several panels at once.
@@ -89,6 +80,23 @@ class Product:
                 with tile.count(last_alone, self.rows) as row:
                     for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
                         self._block(row, 1, column, width)
+
+    def _write_down(self, column: Int, width: int) -> Int:
+        """The tall blocks of one panel. Gives how many rows they cover."""
+        height = BLOCK_ROWS * (2 if 2 * width <= self.blocking.panel else 1)
+        tall = self.f.times(self.f.over(self.rows, height), height)
+        if not isinstance(self.axis, int) or self.axis >= height:
+            with self.f.loop(0, tall, height) as row:
+                self._block(row, height, column, width)
+        return tall
+
+    def _write_by_rows(self) -> Int:
+        """The tall blocks of all panels. Gives how many rows they cover."""
+        tall = self.f.times(self.f.over(self.rows, BLOCK_ROWS), BLOCK_ROWS)
+        with self.f.loop(0, tall, BLOCK_ROWS) as row:
+            for column, width in self.tile.pieces(self.node.width, self.blocking.panel):
+                self._block(row, BLOCK_ROWS, column, width)
+        return tall
 
     def _mostly_writes(self) -> bool:
         """Short sums to long rows outside the tile, which are written fastest in order."""
@@ -215,8 +223,7 @@ class Product:
             is_packed = node.op == "panels"
             stride = self.width if is_packed else tile.layout.stride(node)
             first = f.add(f.times(f.add(tile.start, row), stride), column)
-            # On a small batch an update waits for memory as it is.
-            with f.when(f.compare("sge", self.terms, LEAST_TERMS)) if is_packed else nullcontext():
+            with f.when(unpacked.is_repaid(tile, node)) if is_packed else nullcontext():
                 for j in range(0, width, LINE_BYTES // itemsize(node.dtype)):
                     f.prefetch(tile.anywhere(node, 0, f.add(first, j)), 1 if write else 2, write)
 
@@ -256,10 +263,11 @@ class Product:
                 self.epilogue.write_panel(f.add(row, line), f.add(column, piece), span, part)
 
 
-def write_product(tile: Tile) -> None:
-    n = tile.kernel.head
-    if n and len(n.args) > 2:
-        with tile.f.when(is_spared := unpacked.is_spared(tile, n.args[1])):
-            unpacked.Unpacked(tile, n).write()
-        tile.f.return_if(is_spared)
-    Product(tile).write()
+def write_product(tile: Tile, n: Node) -> None:
+    if len(n.args) > 2:
+        with tile.f.when(is_repaid := unpacked.is_repaid(tile, n.args[1])):
+            Product(tile).write()
+        tile.f.return_if(is_repaid)
+        unpacked.Unpacked(tile, n).write()
+    else:
+        Product(tile).write()

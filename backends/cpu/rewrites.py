@@ -19,16 +19,17 @@ def pack_right_operands(graph: Graph, weights_change: bool) -> Graph:
     batches: dict[Node, dict[Rows, None]] = defaultdict(dict)
     for n in graph.nodes():
         if n.op == "matmul" and n.attr == "nt" and isinstance(n.rows, Rows):
-            batches[n.args[1]][n.rows] = None
+            b = n.args[1]
+            if min(b.width, n.width) >= _LEAST_UNPACKED and b.op != "paired":
+                batches[b][n.rows] = None
 
     def rule(n: Node) -> Node:
         if n.op != "matmul" or n.attr != "nt":
             return n
         a, b = n.args
-        is_long = min(b.width, n.width) >= _LEAST_UNPACKED and b.op != "paired"
-        axes = tuple(batches[b]) if weights_change and is_long and n.rows in batches[b] else ()
-        operands = a, node("panels", (b,), b.shape, b.dtype, axes or None), *[b] * bool(axes)
-        return node(n.op, operands, n.shape, n.dtype, n.attr)
+        has_choice = weights_change and isinstance(n.rows, Rows) and b in batches
+        packed = node("panels", (b,), b.shape, b.dtype, tuple(batches[b]) if has_choice else None)
+        return node(n.op, (a, packed, b) if has_choice else (a, packed), n.shape, n.dtype, n.attr)
 
     return rewrite(graph, rule)
 

@@ -16,13 +16,13 @@ _LOW_ROWS = 2
 _ROWS_PER_VECTOR = 3
 
 
-def is_spared(tile: Tile, panels: Node) -> Value:
-    """Whether all the batches that "panels" names in its attribute are small enough."""
+def is_repaid(tile: Tile, panels: Node) -> Value:
+    """Whether any of the batches that "panels" names in its attribute is worth packing for."""
     lanes = Blocking.of(panels.width, panels.dtype, tile.layout.target).lanes
     longest: Int = 0
     for axis in panels.attr:
         longest = tile.f.intrinsic("smax", longest, tile.length(axis))
-    return tile.f.compare("sle", longest, _ROWS_PER_VECTOR * panels.width // lanes)
+    return tile.f.compare("sgt", longest, _ROWS_PER_VECTOR * panels.width // lanes)
 
 
 class Unpacked:
