@@ -65,18 +65,17 @@ def _fetch_early(tile: Tile) -> None:
     """A small tile's time is that of its trips to memory, so they are all started together."""
     kernels = tile.part.kernels
     made = {n for kernel in kernels for n in kernel.stores}
-    wanted: dict[Node, int] = {}
-    for kernel in kernels:
-        combined = {n.args[0] for n in kernel.computes if n.op == "combine"}
-        for n in kernel.reads():
-            if n in combined and n not in tile.held:
-                moves.first_partials(tile, n)
-        for n in side_reads(kernel):
-            if n not in made and n not in combined:
-                wanted[n] = tile.span(n.width) * (1 if n.rows == 1 else tile.rows)
+    combined = {n.args[0] for kernel in kernels for n in kernel.computes if n.op == "combine"}
+    wanted = {
+        n: tile.span(n.width) * (1 if n.rows == 1 else tile.rows)
+        for kernel in kernels
+        for n in side_reads(kernel)
+        if n not in made and n not in combined
+    }
     if len(tile.part.products) < 2 and sum(wanted.values()) <= _MOST_FETCHED_EARLY:
         for n in wanted:
             tile.value(n)
+    moves.first_partials(tile, (n for kernel in kernels for n in kernel.reads() if n in combined))
 
 
 def _compute(tile: Tile, kernel: Kernel) -> None:

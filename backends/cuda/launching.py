@@ -11,7 +11,8 @@ from mlpcore.backends.cuda.plan import Launch
 from mlpcore.backends.cuda.workspace import Workspace
 
 # Kernels follow each other more closely inside one graph than from one graph to the next.
-_KERNELS_IN_A_GRAPH = 32
+_KERNELS_IN_A_GRAPH = 128
+_LEAST_REPLAYS = 8  # which repay capturing a longer graph
 
 
 class Launches:
@@ -48,8 +49,9 @@ class Launches:
         if not self._has_run:
             self._has_run, times = True, times - 1
             self.queue(stream)
-        together = max(1, _KERNELS_IN_A_GRAPH // len(self._kernels))
-        whole, left = divmod(times, together) if times >= 4 * together else (0, times)
+        most = min(_KERNELS_IN_A_GRAPH // len(self._kernels), (times + 1) // _LEAST_REPLAYS)
+        together = 1 << max(0, most.bit_length() - 1)
+        whole, left = divmod(times, together)
         for size, count in ((together, whole), (1, left)):
             if count and size not in self._graphs:
                 self._graphs[size] = driver.capture(self._kernels * size)

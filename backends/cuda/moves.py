@@ -1,5 +1,7 @@
 """Kernels that start by moving elements, or by combining results that other blocks left."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from mlpcore.backends.cuda.arithmetic import extreme, filled, neutral, reduced
@@ -61,22 +63,22 @@ def _partial_rows(tile: Tile, partial: Node) -> int:
     return min(32 if is_small else 256, max(1, _COMBINED_AT_ONCE // tile.span(partial.width)))
 
 
-def first_partials(tile: Tile, partial: Node) -> None:
-    """Ask for the first results that a "combine" needs. They are usually all."""
-    tile.held[partial] = _partials(tile, partial, 0)
+def _folded(tile: Tile, partial: Node, terms: str) -> str:
+    return tile.let(f"{reduced(partial.attr, terms, 0, partial.dtype)}.to(tl.{_wide(partial)})")
+
+
+def first_partials(tile: Tile, partials: Iterable[Node]) -> None:
+    """The first results of each are usually all. Ahead of any loop, their waits overlap."""
+    loaded = {partial: _partials(tile, partial, 0) for partial in dict.fromkeys(partials)}
+    tile.held |= {partial: _folded(tile, partial, terms) for partial, terms in loaded.items()}
 
 
 def write_combine(tile: Tile, n: Node) -> str:
     """Partial results, in order."""
-    (partial,), wide = n.args, _wide(n)
-    size = _partial_rows(tile, partial)
-
-    def folded(terms: str) -> str:
-        return tile.let(f"{reduced(n.attr, terms, 0, n.dtype)}.to(tl.{wide})")
-
-    total = folded(tile.held[partial])
+    (partial,) = n.args
+    size, total = _partial_rows(tile, partial), tile.let(tile.held[partial])
     with tile.source.loop(size, tile.source.count(partial), size) as start:
-        term = folded(_partials(tile, partial, start))
+        term = _folded(tile, partial, _partials(tile, partial, start))
         both = f"{total} + {term}" if n.attr == "sum" else extreme("maximum", total, term)
         tile.source.line(f"{total} = {both}")
     return tile.let(f"{total} != 0" if n.dtype == "bool" else f"{total}.to(tl.{n.dtype})")

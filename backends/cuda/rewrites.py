@@ -88,7 +88,7 @@ def slice_wide_sums(graph: Graph, scale: Scale) -> Graph:
             return n
         inner, rows, across = n.args[0].width, scale.rows(n.rows), -(-n.width // SLICE_SIDE)
         tiles = -(-rows // tiling.OF_SLICES.rows) * across * scale.members
-        slices = min(_BLOCKS // 2 // tiles, inner // SIDE)
+        slices = min(_BLOCKS // 2 // tiles, inner // SLICE_SIDE)
         if slices < 2 or inner <= _BRIEF_SUM or rows >= MEDIUM or is_thin(n, scale):
             return n
         slices, apart = -(-inner // slice_length(inner, slices)), across * SLICE_SIDE

@@ -35,7 +35,8 @@ class Tiling(NamedTuple):
 _SMALL, _MIDDLING = Tiling(16, 32, 128), Tiling(32, 64, 64)
 _MOST_SMALL, _MOST_MIDDLING = 1 << 16, 1 << 19
 # For operands that the tensor cores can take as they are.
-_READY_MIDDLING, _READY_CROWDED, _READY = Tiling(64, 32, 64), Tiling(64, 64), Tiling(64, 128)
+_READY_MIDDLING, _READY = Tiling(64, 32, 64), Tiling(64, 128)
+_READY_CROWDED = Tiling(64, 64, registers=168)
 _ONE_PASS_CROWDED, _ONE_PASS = Tiling(128, 128, 32, 8, 3, 128), Tiling(128, 256, 32, 8)
 _SHORT_CHAIN, _CHAIN, _BACKWARD_CHAIN = Tiling(16), Tiling(64), Tiling(64, registers=168)
 _SLICED, _TEAM, _FLOAT64 = Tiling(128, 128, 32, 8), Tiling(64, 128), Tiling(16, 64, 16)
@@ -102,7 +103,8 @@ def _ideal(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
         return _TEAM
     # A network's weight gradients share a launch.
     values = rows * n.width * scale.members * (2 if sums_over_rows(n) else 1)
-    if rows <= FEW or values <= _MOST_SMALL:
+    is_brief = not sums_over_rows(n) and n.args[0].width <= SMALLEST_SIDE
+    if rows <= FEW or values <= (4 if is_brief else 1) * _MOST_SMALL:
         return _SMALL
     if len(n.args) == 2 and precision != "bf16" and (precision, n.attr) != ("tf32", "nt"):
         return _MIDDLING
