@@ -20,6 +20,7 @@ from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift, plac
 from mlpcore.backends.locks import cached_property
 from mlpcore.initial import leaves
 from mlpcore.layers import BUILT_IN, WIDEST, Activation, Dropout, Embedding, Layer, Residual
+from mlpcore.names import whole_number
 from mlpcore.randomness import subkey
 from mlpcore.store import weights_by_layer
 
@@ -163,7 +164,18 @@ class _EmbeddingBudget:
         return width + ids * (layer.size - 1)
 
 
-def check_first_embeddings(layers: Sequence[Layer], width: int) -> None:
+def checked_input_width(layers: Sequence[Layer], n_in: int | None) -> tuple[int | None, bool]:
+    """`n_in`, or else the width that the layers imply, and whether it is certain."""
+    if n_in is None:
+        width, certain = _declared_width(layers)
+    else:
+        width, certain = whole_number("n_in", n_in, 1, WIDEST), True
+    if width is not None and certain:
+        _check_first_embeddings(layers, width)
+    return width, certain
+
+
+def _check_first_embeddings(layers: Sequence[Layer], width: int) -> None:
     """Their widths are known without recording, and so before any weight is drawn."""
     budget = _EmbeddingBudget()
     for layer in layers:
@@ -301,13 +313,13 @@ def describe(layer: Layer) -> dict[str, Any]:
     return {"layer": "custom", "name": type(layer).__name__, "settings": plain}
 
 
-def declared_width(layers: Sequence[Layer]) -> tuple[int | None, bool]:
+def _declared_width(layers: Sequence[Layer]) -> tuple[int | None, bool]:
     """The input width that the first layer with an opinion implies, and whether that is certain."""
     added, factor, certain = 0, 1, True
     for layer in layers:
         width = getattr(layer, "n_in", None)
         if isinstance(layer, Residual):
-            width, sure = declared_width(layer.layers)
+            width, sure = _declared_width(layer.layers)
             certain &= sure
         if width is not None:
             return max(1, (width - added) // factor), certain

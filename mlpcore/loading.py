@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlpcore import container, probes
-from mlpcore.architecture import record_layer
+from mlpcore.architecture import checked_input_width, record_layer
 from mlpcore.container import Contents, PathLike
 from mlpcore.ensemble import Ensemble, member_contents
 from mlpcore.group import Group
@@ -98,8 +98,9 @@ class _Builder:
                     raise ValueError(
                         f"{key!r} is {found.dtype}{list(found.shape)}, not {wanted}{list(shape)}"
                     )
+        width, certain = checked_input_width(layers, description["n_in"])
         network: Sequential = object.__new__(kind)
-        network._assemble(layers, weights, description["n_in"], dtype, self.placement, Clock(0))
+        network._assemble(layers, weights, width, certain, dtype, self.placement, Clock(0))
         return network
 
     def _layers(self, descriptions: list[Any], prefix: str, dtype: str) -> tuple[Layer, ...]:

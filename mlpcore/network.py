@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlpcore import inference, probes
-from mlpcore.architecture import Architecture, Part, check_first_embeddings, declared_width, record
+from mlpcore.architecture import Architecture, Part, checked_input_width, record
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.graph.recorded import Recorded, RecordingError, lift
@@ -75,23 +75,20 @@ class Sequential(Trainable):
         layers, clock = checked_layers(layers), Clock(settle_seed(seed))
         check_size(layers)
         self._chosen_seed = None if seed is None else clock.seed
-        width, certain = _input_width(layers, n_in)
-        if width is not None and certain:
-            check_first_embeddings(layers, width)
-        self._assemble(
-            layers, draw_weights(layers, init, clock.seed, dtype), n_in, dtype, placement, clock
-        )
+        width, certain = checked_input_width(layers, n_in)
+        weights = draw_weights(layers, init, clock.seed, dtype)
+        self._assemble(layers, weights, width, certain, dtype, placement, clock)
 
     def _assemble(
         self,
         layers: Sequence[Layer],
         weights: HostArrays,
-        n_in: int | None,
+        width: int | None,
+        certain: bool,
         dtype: str,
         placement: Placement,
         clock: Clock,
     ) -> None:
-        width, certain = _input_width(layers, n_in)
         self._recorded: Architecture | None = None
         self._open_layers: Sequence[Layer] = layers
         try:
@@ -238,11 +235,6 @@ class Sequential(Trainable):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])] for row in rows)
         return "\n".join([head, *("  ".join(["", *cells]).rstrip() for cells in lines)])
-
-
-def _input_width(layers: Sequence[Layer], n_in: int | None) -> tuple[int | None, bool]:
-    """And whether it is certain."""
-    return declared_width(layers) if n_in is None else (whole_number("n_in", n_in, 1, WIDEST), True)
 
 
 def _table(parts: Sequence[Part], sizes: Mapping[str, int]) -> Iterator[tuple[str, str, str, str]]:
