@@ -45,7 +45,12 @@ class Optimizer:
     @cached_property
     def structure(self) -> tuple[object, ...]:
         """Equal for optimizers that compile to the same code."""
-        return type(self), tuple(self.settings), getattr(self, "nesterov", None)
+        return type(self), tuple(self.settings), self.variant
+
+    @property
+    def variant(self) -> object:
+        """What the rule branches on, apart from which `settings` it has. Checkpoints record it."""
+        return None
 
     def _own_settings(self) -> dict[str, float]:
         return {}
@@ -80,6 +85,10 @@ class SGD(Optimizer):
     lr: float | Schedule = 1e-2
     momentum: float = 0.0
     nesterov: bool = False
+
+    @property
+    def variant(self) -> bool:
+        return self.nesterov
 
     def _own_settings(self) -> dict[str, float]:
         if self.nesterov and not self.momentum:
@@ -160,6 +169,10 @@ class Muon(AdamW):
     _: KW_ONLY
     momentum: float = 0.95
     nesterov: bool = True
+
+    @property
+    def variant(self) -> bool:
+        return self.nesterov
 
     def _own_settings(self) -> dict[str, float]:
         return super()._own_settings() | {"momentum": real_number("momentum", self.momentum, 0, 1)}

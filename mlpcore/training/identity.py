@@ -111,4 +111,4 @@ def described(optimizer: Optimizer | LBFGS) -> str:
     lr = optimizer.lr
     rate = (schedules.identity(lr), schedules.rates(lr, 0, 2).tolist()) if callable(lr) else None
     settings = {name: float(value) for name, value in optimizer.settings.items()}
-    return repr((type(optimizer).__name__, rate, settings, getattr(optimizer, "nesterov", None)))
+    return repr((type(optimizer).__name__, rate, settings, optimizer.variant))

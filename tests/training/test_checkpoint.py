@@ -11,6 +11,7 @@ from training_kit import everything, small, values
 
 import mlpcore
 from mlpcore import Adam
+from mlpcore.training.identity import described
 
 X, Y = values()
 
@@ -131,6 +132,25 @@ def test_another_runs_checkpoint_is_refused_and_kept(net, change, other, path):
     with pytest.raises(ValueError, match=f"made with another {other}.*left as it was"):
         net.fit(**{"x": X, "y": Y} | change, checkpoint=path)
     assert (path.read_bytes(), everything(net)) == (content, before)
+
+
+ADAM = "'mean_rate': 0.5, 'square_rate': 0.25, 'eps': 1e-08"
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "text"),
+    [
+        (mlpcore.SGD(0.1), "('SGD', None, {'lr': 0.1}, False)"),
+        (mlpcore.SGD(0.1, 0.9, nesterov=True), "('SGD', None, {'lr': 0.1, 'momentum': 0.9}, True)"),
+        (Adam(0.1, (0.5, 0.75)), f"('Adam', None, {{'lr': 0.1, {ADAM}}}, None)"),
+        (
+            mlpcore.Muon(0.1, (0.5, 0.75), weight_decay=0),
+            f"('Muon', None, {{'lr': 0.1, {ADAM}, 'momentum': 0.95}}, True)",
+        ),
+    ],
+)
+def test_an_optimizer_is_described_as_in_the_checkpoints_that_users_have(optimizer, text):
+    assert described(optimizer) == text
 
 
 def test_fine_tuning_resumes_only_from_the_same_pretrained_weights(path):
