@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, settings
 from running import run_recorded
 
 import mlpcore
-from mlpcore.backends import dispatch
+from mlpcore.backends import dispatch, programs
 from mlpcore.backends.cpu import host
+from mlpcore.backends.cpu.runtime import runtime
 
 settings.register_profile(
     "seeded",
@@ -109,3 +110,18 @@ def run_python(tmp_path):
         return done.stdout.decode().strip()
 
     return run
+
+
+@pytest.fixture
+def set_threads():
+    """Sets the number of threads that compiled code uses, until the test ends."""
+    yield runtime().set_threads
+    runtime().set_threads(host.thread_count())
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The graphs that have been made into programs."""
+    graphs, build = [], programs.build
+    monkeypatch.setattr(programs, "build", lambda g, *rest: graphs.append(g) or build(g, *rest))
+    return graphs

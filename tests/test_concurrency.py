@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import mlpcore
-from mlpcore.backends.cpu import host
 from mlpcore.backends.cpu.runtime import runtime
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -30,10 +29,8 @@ def in_child(check):
 
 
 @pytest.fixture(autouse=True)
-def _native_threads():
-    runtime().set_threads(3)
-    yield
-    runtime().set_threads(host.thread_count())
+def _native_threads(set_threads):
+    set_threads(3)
 
 
 def test_threads_share_a_network_from_its_first_call(compile):

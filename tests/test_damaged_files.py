@@ -8,13 +8,12 @@ import copy
 import json
 import os
 import random
-import tracemalloc
 import warnings
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from memory_kit import memory_below
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from table_kit import shop
@@ -96,17 +95,6 @@ def answers(model):
     return model(X).tolist()
 
 
-@contextmanager
-def memory_capped():
-    tracemalloc.start()
-    try:
-        yield
-    finally:
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < MEMORY_CAP
-
-
 class Saved:
     def __init__(self, kind, path):
         write_original(kind, path)
@@ -119,7 +107,7 @@ class Saved:
     def outcome(self):
         """The answers of the model that is now in the file, or None if it is refused."""
         try:
-            with memory_capped():
+            with memory_below(MEMORY_CAP):
                 model = opened(self.kind, self.path)
         except ValueError as error:
             is_another_run = self.kind == "checkpoint" and "It is left as it was" in str(error)

@@ -73,9 +73,8 @@ def test_a_network_moves_and_pickles(card):
     assert_same_weights(net, twin)
 
 
-@pytest.mark.parametrize("compile", [False, True])
 def test_the_second_card_works_while_the_first_is_current(machine, compile):
-    if compile is True:
+    if compile:
         pytest.importorskip("triton")
     net, twin = (MLP([4, 3], device=d, compile=compile, seed=0) for d in ("cuda:1", "cpu"))
     for each in (net, twin):
@@ -211,9 +210,8 @@ def test_a_forked_child_learns_why_weights_left_on_a_card_are_out_of_reach(machi
         net(X)
 
 
-@pytest.mark.parametrize("compile", [False, True])
 def test_out_of_memory_says_what_to_lower_and_loses_nothing(card, compile, request):
-    if compile is True:
+    if compile:
         pytest.importorskip("triton")
     net, twin = (MLP([4, 200, 3], device=d, compile=compile, seed=0) for d in ("cuda", "cpu"))
     x, labels = np.tile(X, (100, 1)), np.tile(LABELS, 100)

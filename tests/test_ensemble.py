@@ -4,6 +4,7 @@ import signal
 
 import numpy as np
 import pytest
+from training_kit import weights
 
 import mlpcore
 from mlpcore import MLP, SGD, Adam, Ensemble
@@ -21,10 +22,6 @@ def three(**options):
     return Ensemble([member(seed, **options) for seed in range(3)])
 
 
-def assert_same_weights(first, second):
-    np.testing.assert_equal(first.state_dict(), second.state_dict())
-
-
 @pytest.mark.parametrize("threads", [1, 3])
 def test_each_member_is_the_network_trained_alone(threads, compile):
     ensemble, shared = three(compile=compile), {"epochs": 3, "batch_size": 32}
@@ -33,7 +30,7 @@ def test_each_member_is_the_network_trained_alone(threads, compile):
     for seed in range(3):
         alone = member(seed, compile=compile)
         history = alone.fit(X, Y, optimizer=optimizers[seed], rows=rows[seed], **shared)
-        assert_same_weights(ensemble[seed], alone)
+        assert weights(ensemble[seed]) == weights(alone)
         assert histories[seed].loss == history.loss
 
 
@@ -58,14 +55,14 @@ def test_each_member_may_have_an_iterator_of_its_own():
     ensemble, alone = three(), member(1)
     ensemble.fit(batches=[iter([(X, Y * n)]) for n in range(3)])
     alone.fit([(X, Y)], epochs=1)
-    assert_same_weights(ensemble[1], alone)
+    assert weights(ensemble[1]) == weights(alone)
 
 
 def test_a_list_of_positions_is_shared():
     ensemble, alone = three(), member(2)
     ensemble.fit(X, Y, rows=[5, 6, 7])
     alone.fit(X[5:8], Y[5:8])
-    assert_same_weights(ensemble[2], alone)
+    assert weights(ensemble[2]) == weights(alone)
 
 
 def test_bootstrap_draws_with_replacement_from_each_members_seed(monkeypatch):
@@ -84,7 +81,7 @@ def test_members_without_seeds_resume_on_the_rows_that_they_drew(tmp_path):
     first.fit(X, Y, epochs=2, **options)
     restarted.fit(X, Y, epochs=4, **options)
     unbroken.fit(X, Y, epochs=4, rows="bootstrap")
-    assert_same_weights(restarted[1], unbroken[1])
+    assert weights(restarted[1]) == weights(unbroken[1])
 
 
 def test_one_member_diverging_spoils_no_other():
@@ -92,7 +89,7 @@ def test_one_member_diverging_spoils_no_other():
     with pytest.raises(mlpcore.DivergenceError, match="member 0"):
         ensemble.fit(X, Y, optimizer=[SGD(1e20), SGD(0.01), SGD(0.01)], threads=1)
     alone.fit(X, Y, optimizer=SGD(0.01))
-    assert_same_weights(ensemble[2], alone)
+    assert weights(ensemble[2]) == weights(alone)
 
 
 def test_ctrl_c_stops_every_member():
@@ -108,7 +105,7 @@ def test_ctrl_c_stops_every_member():
             ensemble.fit(X, Y, epochs=10**5, callback=[interrupt, None, None], threads=2)
     finally:
         signal.signal(signal.SIGINT, usual)
-    assert_same_weights(ensemble[2], member(2))  # its turn never came
+    assert weights(ensemble[2]) == weights(member(2))  # its turn never came
     assert np.isfinite(ensemble(X)).all()
 
 

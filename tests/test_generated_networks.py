@@ -8,8 +8,6 @@ from textbook import assert_matches, forward, generated
 
 import mlpcore
 from mlpcore.backends import dispatch
-from mlpcore.backends.cpu import host
-from mlpcore.backends.cpu.runtime import runtime
 
 SEEDS = range(16 * int(os.environ.get("MLPCORE_FUZZ", "1")))
 
@@ -59,15 +57,12 @@ def test_nan_stays_in_its_row(seed, compile):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads(seed):
+def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads(seed, set_threads):
     _, net, draw = generated(seed)
     x = draw(701)
     whole = net(x)
     for start, stop in [(0, 1), (700, 701), (3, 5), (5, 12), (11, 36), (100, 400)]:
         assert net(x[start:stop]).tobytes() == whole[start:stop].tobytes()
-    try:
-        for threads in (1, 2, 3, 7):
-            runtime().set_threads(threads)
-            assert net(x).tobytes() == whole.tobytes()
-    finally:
-        runtime().set_threads(host.thread_count())
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        assert net(x).tobytes() == whole.tobytes()

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from training_kit import everything, values, weights
+from training_kit import everything, through_a_file, values, weights
 
 import mlpcore
 from mlpcore import MLP, SGD, Adam, Group
@@ -67,15 +67,10 @@ def test_it_follows_a_member_that_is_changed_from_outside():
     assert group.net(X).mean() == pytest.approx(step(), rel=1e-5)
 
 
-def saved(group, folder):
-    group.save(folder / "group.safetensors")
-    return mlpcore.load(folder / "group.safetensors")
-
-
 @pytest.mark.parametrize(
     "duplicate",
     [
-        saved,
+        through_a_file,
         lambda group, _: pickle.loads(pickle.dumps(group)),
         lambda group, _: group.copy(),
         lambda group, _: copy.copy(group),
@@ -132,7 +127,7 @@ def test_free_parameters_alone(tmp_path):
 
     group = Group(p=[-1.2, 1])
     group.fit({}, objective=rosenbrock, optimizer=mlpcore.LBFGS())
-    np.testing.assert_allclose(saved(group, tmp_path).p, [1, 1], atol=1e-6)
+    np.testing.assert_allclose(through_a_file(group, tmp_path).p, [1, 1], atol=1e-6)
 
 
 NET = MLP([2, 1])

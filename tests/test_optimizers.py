@@ -20,7 +20,6 @@ def output_itself(xp, output, target):
     return output
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("optimizer", [Adam(), Adam(eps=0), Muon(weight_decay=0), SGD(clip=1)])
 def test_a_gradient_of_zero_changes_nothing(optimizer, dtype, compile):
     net = mlpcore.MLP([2, 2, 2], dtype=dtype, compile=compile, seed=0)

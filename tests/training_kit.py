@@ -47,6 +47,11 @@ def is_finite(net):
     return all(np.isfinite(array).all() for array in net.state_dict().values())
 
 
+def through_a_file(model, folder):
+    model.save(folder / "model.safetensors")
+    return mlpcore.load(folder / "model.safetensors", compile=model._model.placement.compile)
+
+
 def placed(net, place):
     """The network, moved to any Array API library."""
     net._model.placement = replace(net._model.placement, place=place)

@@ -26,6 +26,11 @@ def halfway_through_writing(path):
     return writer
 
 
+def kill_a_writer(path):
+    with halfway_through_writing(path) as writer:
+        writer.kill()
+
+
 def write(path):
     with replacing(path) as temporary:
         temporary.write_text("ours")
@@ -33,8 +38,7 @@ def write(path):
 
 def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
     path = tmp_path / "net[1].safetensors"
-    with halfway_through_writing(path) as writer:
-        writer.kill()
+    kill_a_writer(path)
     assert len(list(tmp_path.iterdir())) == 1 and not path.exists()
     write(path)
     assert list(tmp_path.iterdir()) == [path]
@@ -44,8 +48,7 @@ def test_what_a_killed_writer_left_is_found_after_earlier_ones_finish(tmp_path):
     path = tmp_path / "net"
     with replacing(path) as first, replacing(path) as second:
         first.touch(), second.touch()
-        with halfway_through_writing(path) as writer:
-            writer.kill()
+        kill_a_writer(path)
     assert len(list(tmp_path.iterdir())) == 2
     write(path)
     assert list(tmp_path.iterdir()) == [path]
@@ -81,8 +84,7 @@ def test_a_users_folder_of_a_like_name_is_left_alone(tmp_path):
 
 def test_writers_that_start_together_after_a_killed_one_all_finish(tmp_path):
     path = tmp_path / "net"
-    with halfway_through_writing(path) as writer:
-        writer.kill()
+    kill_a_writer(path)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(write, [path] * 400))
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "ours"

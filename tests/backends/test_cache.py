@@ -13,6 +13,14 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def entry(folder):
+    """The file of the key "a"."""
+    cache.cached("a", lambda: b"first")
+    (path,) = folder.iterdir()
+    return path
+
+
 def test_code_is_built_once_for_each_key(folder):
     assert cache.cached("a", lambda: b"first") == b"first"
     assert cache.cached("a", lambda: b"second") == b"first"
@@ -22,18 +30,14 @@ def test_code_is_built_once_for_each_key(folder):
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b + b"!", lambda b: b[:-1] + b"?"]
 )
-def test_a_damaged_entry_is_built_again(folder, damage):
-    cache.cached("a", lambda: b"first")
-    (entry,) = folder.iterdir()
+def test_a_damaged_entry_is_built_again(entry, damage):
     entry.write_bytes(damage(entry.read_bytes()))
     assert cache.cached("a", lambda: b"second") == b"second"
     assert cache.cached("a", lambda: b"third") == b"second"
 
 
 @pytest.mark.parametrize("make", [os.mkdir, *([os.mkfifo] if hasattr(os, "mkfifo") else [])])
-def test_an_entry_that_is_no_file(folder, make):
-    cache.cached("a", lambda: b"first")
-    (entry,) = folder.iterdir()
+def test_an_entry_that_is_no_file(entry, make):
     entry.unlink()
     make(entry)
     assert cache.cached("a", lambda: b"second") == b"second"

@@ -1,8 +1,6 @@
 """Damaged files give a clear error, and within a cap on memory."""
 
 import os
-import tracemalloc
-from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from import_kit import names, rows
+from memory_kit import memory_below
 
 from mlpcore import ConversionError, FileFormatError, from_onnx
 from mlpcore.importing.onnx_operators import NAMES
@@ -19,16 +18,6 @@ from onnx_writing import model_of, node, written  # noqa: E402
 
 REFUSALS = ConversionError, FileFormatError
 ABSURD = st.sampled_from([-(2**63), -2, -1, 0, 1, 2, 3, 4, 1 << 20, 1 << 31, 1 << 40, 2**63 - 1])
-
-
-@contextmanager
-def within(megabytes):
-    tracemalloc.start()
-    try:
-        yield
-        assert tracemalloc.get_traced_memory()[1] < megabytes << 20
-    finally:
-        tracemalloc.stop()
 
 
 def sound():
@@ -57,7 +46,7 @@ def folder(tmp_path_factory):
 
 def refused_or_usable(path):
     """Some damage leaves a valid model, which must then run."""
-    with within(200):
+    with memory_below(200 << 20):
         try:
             net = from_onnx(path, compile=False)
         except REFUSALS as error:
@@ -190,7 +179,7 @@ def test_small_files_that_ask_for_much(case, folder):
     weights = {"sizes": [1 << 20, 1 << 20], "v": rows(4), "one": rows(1), "w": rows(100, 100)}
     weights |= {"last": [-1], "row": rows(9000), "column": rows(9000, 1)}
     path = written(model_of(nodes, weights, shape), folder)
-    with within(100), pytest.raises(REFUSALS, match=message):
+    with memory_below(100 << 20), pytest.raises(REFUSALS, match=message):
         from_onnx(path)
 
 
@@ -263,7 +252,7 @@ def test_external_data_outside_the_folder(location, home):
 )
 def test_external_data_that_is_not_as_stated(settings, message, home):
     path = with_external_weight(home, **({"location": "inner/data"} | settings))
-    with within(10), pytest.raises(FileFormatError, match=message):
+    with memory_below(10 << 20), pytest.raises(FileFormatError, match=message):
         from_onnx(path)
 
 

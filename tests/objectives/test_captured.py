@@ -5,7 +5,6 @@ import pytest
 from training_kit import everything
 
 from mlpcore import MLP, SGD, Group
-from mlpcore.backends import programs
 
 X = np.random.default_rng(0).random((12, 3))
 STILL = SGD(0.0)
@@ -18,13 +17,6 @@ def net(compile):
 
 def loss_of(net, objective, **numbers):
     return net.step({"x": X, **numbers}, objective=objective, optimizer=STILL)
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    graphs, build = [], programs.build
-    monkeypatch.setattr(programs, "build", lambda g, *rest: graphs.append(g) or build(g, *rest))
-    return graphs
 
 
 @pytest.mark.parametrize("kind", [float, np.float32, np.array])

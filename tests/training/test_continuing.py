@@ -3,17 +3,12 @@ import pickle
 
 import numpy as np
 import pytest
-from training_kit import everything, small, values, weights
+from training_kit import everything, small, through_a_file, values, weights
 
 import mlpcore
 from mlpcore import SGD, Adam, AdamW, Muon
 
 X, Y = values()
-
-
-def through_a_file(net, folder):
-    net.save(folder / "net.safetensors")
-    return mlpcore.load(folder / "net.safetensors", compile=net._model.placement.compile)
 
 
 CARRIERS = {
@@ -103,4 +98,4 @@ def test_an_interrupted_change_of_optimizer_still_starts_afresh(monkeypatch):
         net.step(X, Y, optimizer=AdamW())
     for each in (net, twin):
         each.step(X, Y, optimizer=AdamW())
-    np.testing.assert_equal(net.state_dict(), twin.state_dict())
+    assert weights(net) == weights(twin)

@@ -1,9 +1,8 @@
 """Every form of the same data gives the same weights."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from memory_kit import memory_below
 from training_kit import classes, small, weights
 
 import mlpcore
@@ -93,10 +92,5 @@ def test_a_mapped_file_is_never_copied_whole(dtype, offset, optimizer, tmp_path,
     expected = fit(x.astype(np.float32))
     monkeypatch.setitem(tables._WHOLE_BYTES, "cpu", 1 << 16)
     monkeypatch.setattr(tables, "_STAGED_BYTES", 1 << 19)
-    tracemalloc.start()
-    try:
+    with memory_below(x.size / 2):  # half of the smallest file
         assert fit(mapped) == expected
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < x.size / 2  # half of the smallest file

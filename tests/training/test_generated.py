@@ -9,8 +9,6 @@ from training_kit import classes, distance, everything, placed
 
 import mlpcore
 from mlpcore import Activation, Adam, AdamW, Linear, Muon
-from mlpcore.backends.cpu import host
-from mlpcore.backends.cpu.runtime import runtime
 
 
 def assert_trains_like_the_interpreter(net, make, arguments, within=1e-9):
@@ -45,18 +43,15 @@ def test_every_array_library(seed, place):
     ("batch", "norm", "optimizer"),
     [(3001, None, Adam()), (257, "batch", AdamW(clip=1)), (130, "layer", Muon())],
 )
-def test_bit_identical_for_any_thread_count(batch, norm, optimizer):
+def test_bit_identical_for_any_thread_count(batch, norm, optimizer, set_threads):
     x, y = classes(2 * batch + 5, 150, 10)
     x[:, 0], results = y, []
     layers = [mlpcore.Embedding(10, 8, columns=[0]), Linear(157, 300)]
     layers += {"batch": [mlpcore.BatchNorm(300)], "layer": [mlpcore.LayerNorm(300)]}.get(norm, [])
     layers += [Activation("gelu"), mlpcore.Dropout(0.1), Linear(300, 10)]
-    try:
-        for threads in (1, 2, 3, 7):
-            runtime().set_threads(threads)
-            net = mlpcore.Sequential(layers, seed=0)
-            history = net.fit(x, y, "cross_entropy", optimizer, 2, batch, validation=(x, y))
-            results.append((everything(net), history.loss, history.validation_loss))
-    finally:
-        runtime().set_threads(host.thread_count())
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        net = mlpcore.Sequential(layers, seed=0)
+        history = net.fit(x, y, "cross_entropy", optimizer, 2, batch, validation=(x, y))
+        results.append((everything(net), history.loss, history.validation_loss))
     assert all(result == results[0] for result in results)

@@ -8,17 +8,8 @@ import pytest
 from training_kit import distance, everything, small, values, weights
 
 from mlpcore import MLP, SGD, Adam, formulas
-from mlpcore.backends import programs
 
 X, Y = values()
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    """The graphs that have been made into programs."""
-    graphs, build = [], programs.build
-    monkeypatch.setattr(programs, "build", lambda g, *rest: graphs.append(g) or build(g, *rest))
-    return graphs
 
 
 def test_steps_are_those_of_fit(compile):
