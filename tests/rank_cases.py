@@ -274,7 +274,7 @@ ERRORS = {
     "NaN": (on(1, x=X[25:] * np.nan), ValueError, "finite numbers"),
     "empty shard": (on(0, x=X[:0], y=LABELS[:0]), ValueError, "x is empty"),
     "bad option": (on(1, batch_size=0), ValueError, "batch_size"),
-    "text": (on(1, y=["a"] * 36), TypeError, "y"),
+    "text": (on(1, y=["a"] * 36), TypeError, "y must hold real numbers"),
     "no weight": (lambda c: fit(c, sample_weight=own(c, np.zeros(61))), ValueError, "weight 0"),
     "one row to split": (
         lambda c: fit(c, rows=[0] if c.rank else None, validation=0.5),

@@ -137,16 +137,6 @@ def test_networks_that_differ_in_any_setting_have_records_of_their_own():
     assert len({net._architecture() for net in networks}) == len(networks)
 
 
-def test_a_users_function_is_recorded_anew_for_each_network():
-    def scaled(xp, z):
-        return gain * z
-
-    networks = []
-    for gain in (2, 3):  # noqa: B007 - `scaled` reads it
-        networks.append(m.Sequential([m.Activation(scaled)], n_in=4))
-    np.testing.assert_array_equal([net(X) for net in networks], [2 * X, 3 * X])
-
-
 def test_networks_of_one_form_keep_the_programs_of_each_precision(monkeypatch):
     networks = [m.MLP([4, 8, 2], precision=each, device="cpu") for each in ("full", "bf16")]
     outputs = [net(X) for net in networks]

@@ -131,6 +131,7 @@ def test_free_parameters_alone(tmp_path):
 
 
 NET = MLP([2, 1])
+BARE = mlpcore.Sequential([mlpcore.Dropout()])  # has no weights
 
 
 @pytest.mark.parametrize(
@@ -148,6 +149,7 @@ NET = MLP([2, 1])
         (lambda: setattr(Group(a=1), "a", 2), AttributeError, "load_state_dict"),
         (lambda: Group(a=NET).fit(X, Y), TypeError, "objective="),
         (lambda: Group(a=1).blend(Group(b=1), 0.5), ValueError, "same keys"),
+        (lambda: Group(a=BARE).blend(Group(b=BARE), 0.5), ValueError, "of the same names"),
         (lambda: make().to("tpu"), ValueError, "tpu"),
     ],
 )

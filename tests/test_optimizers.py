@@ -110,10 +110,11 @@ def test_lbfgs_steps_back_from_an_overflow():
 
 def test_lbfgs_moves_statistics_and_stops_early():
     net = small(norm="batch", dtype="float64")
-    history = net.fit(X + 50, Y, optimizer=LBFGS(), epochs=60, validation=0.3, patience=60)
-    assert len(history.loss) == 60
+    options = {"optimizer": LBFGS(), "validation": 0.3}
+    history = net.fit(X + 50, Y, epochs=99, patience=2, **options)
+    assert len(history.loss) == history.best_epoch + 3 < 99
     best = small(norm="batch", dtype="float64")
-    best.fit(X + 50, Y, optimizer=LBFGS(), epochs=history.best_epoch + 1, validation=0.3)
+    best.fit(X + 50, Y, epochs=history.best_epoch + 1, **options)
     np.testing.assert_array_equal(net(X), best(X))  # so the statistics went back too
     assert np.mean((net(X + 50) - Y) ** 2) < Y.var()
 

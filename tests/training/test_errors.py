@@ -51,6 +51,8 @@ BAD_DATA = [
     ({"sample_weight": ONES[:9]}, "x has 60 rows, but sample_weight has 9"),
     ({"sample_weight": Y}, "one number for each row"),
     ({"loss": "crossentropy"}, "Did you mean 'cross_entropy'"),
+    ({"loss": "bce"}, r"unknown loss 'bce'\. The choices"),  # too unlike any for a guess
+    ({"loss": lambda out, y: out - y}, r"f\(xp, output, target\)"),
     ({"loss": lambda xp, out, y: xp.mean(out - y)}, "a value for each row"),
     ({"loss": lambda xp, out, y: y}, "does not depend on any weight"),
     ({"loss": lambda xp, out, y: out if out > y else y}, "xp.where"),
@@ -135,22 +137,6 @@ def test_an_unknown_id_is_named(column, wrong):
 def test_a_loss_that_does_not_suit_the_network(net, loss, message):
     with pytest.raises(ValueError, match=message):
         net.fit(X, LABELS % 2, loss)
-
-
-@pytest.mark.parametrize("weight", [1e-39, 1e-50])
-def test_weights_too_small_for_the_dtype_are_refused(weight):
-    with pytest.raises(ValueError, match=f"weight 0 in float32: the largest is {weight}"):
-        small().fit(np.ones((5, 4)), np.ones((5, 3)), sample_weight=np.full(5, weight))
-
-
-def test_a_loss_without_xp_is_told_its_form():
-    with pytest.raises(TypeError, match=r"f\(xp, output, target\)"):
-        small().fit(np.ones((5, 4)), np.ones((5, 3)), lambda output, target: output - target)
-
-
-def test_a_name_that_is_like_no_loss_gets_no_guess():
-    with pytest.raises(ValueError, match=r"unknown loss 'bce'\. The choices"):
-        small().fit(np.ones((5, 4)), np.ones((5, 3)), "bce")
 
 
 def test_divergence_does_not_lose_the_best_epoch():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from training_kit import Center, Tied, classes, distance, is_finite, small, values, weights
+from training_kit import Center, Tied, classes, is_finite, small, values, weights
 
 import mlpcore
 from mlpcore import SGD, Adam, Linear
@@ -32,12 +32,13 @@ def test_the_history_is_the_mean_over_rows_not_batches(compile):
     assert weighted.loss == pytest.approx([np.average(each, weights=weight)])
 
 
-def test_the_seed_fixes_order_and_masks():
-    start, results = small().state_dict(), []
+@pytest.mark.parametrize(("shuffle", "dropout"), [(True, 0), (False, 0.5)], ids=["order", "masks"])
+def test_the_seed_fixes_order_and_masks(shuffle, dropout):
+    start, results = small(dropout=dropout).state_dict(), []
     for seed in (1, 1, 2):
-        net = small(seed=seed)
+        net = small(seed=seed, dropout=dropout)
         net.load_state_dict(start)
-        net.fit(X, Y, epochs=2, batch_size=7)
+        net.fit(X, Y, epochs=2, batch_size=7, shuffle=shuffle)
         results.append(weights(net))
     assert results[0] == results[1] != results[2]
 
@@ -147,7 +148,7 @@ def test_training_reaches_the_weights_after_a_callback_replaced_them(optimizer):
     plain.fit(X, Y, optimizer=optimizer, epochs=4)
     reload = lambda _: reloaded.load_state_dict(reloaded.state_dict())  # noqa: E731
     reloaded.fit(X, Y, optimizer=optimizer, epochs=4, callback=reload)
-    assert distance(plain.state_dict(), reloaded.state_dict()) == 0
+    assert weights(plain) == weights(reloaded)
 
 
 @pytest.mark.parametrize("optimizer", [SGD(1e4), SGD(1e3, momentum=0.9), Adam(1e30)])
@@ -175,10 +176,9 @@ def test_training_goes_on_after_a_refused_step(compile):
 
 
 def test_lbfgs_leaves_batch_norm_with_the_statistics_of_all_rows():
-    x, y = values()
-    x, net = x + 1000, small(norm="batch", dtype="float64")
-    history = net.fit(x, y, optimizer=mlpcore.LBFGS(), epochs=30)
+    x, net = X + 1000, small(norm="batch", dtype="float64")
+    history = net.fit(x, Y, optimizer=mlpcore.LBFGS(), epochs=30)
     hidden, state = net.activations(x)[0], net.state_dict()
     np.testing.assert_allclose(state["1.running_mean"], hidden.mean(axis=0))
     np.testing.assert_allclose(state["1.running_var"], hidden.var(axis=0, ddof=1))
-    assert np.mean((net(x) - y) ** 2) == pytest.approx(history.loss[-1], rel=0.1)
+    assert np.mean((net(x) - Y) ** 2) == pytest.approx(history.loss[-1], rel=0.1)

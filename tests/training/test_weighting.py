@@ -59,16 +59,17 @@ def test_class_weights_for_one_logit():
     assert distance(found, expected) < 1e-14
 
 
-@pytest.mark.parametrize("tiny", [1e-40, 1e-60])
+@pytest.mark.parametrize("tiny", [1e-39, 1e-60])
 def test_weights_too_small_to_read_are_refused_by_every_call(tiny):
-    net, (x, labels), weights = small(), classes(), np.full(60, tiny)
+    net, weight = small(), np.full(60, tiny)
+    message = f"weight 0 in float32: the largest is {tiny}.*divide the weights by it"
     before = everything(net)
     for call in (
-        lambda: net.fit(x, labels, "cross_entropy", sample_weight=weights),
-        lambda: net.fit([(x, labels, weights)], loss="cross_entropy"),
-        lambda: net.step(x, labels, "cross_entropy", sample_weight=weights),
-        lambda: net.gradients(x, labels, "cross_entropy", sample_weight=weights),
+        lambda: net.fit(X, LABELS, "cross_entropy", sample_weight=weight),
+        lambda: net.fit([(X, LABELS, weight)], loss="cross_entropy"),
+        lambda: net.step(X, LABELS, "cross_entropy", sample_weight=weight),
+        lambda: net.gradients(X, LABELS, "cross_entropy", sample_weight=weight),
     ):
-        with pytest.raises(ValueError, match="divide the weights by it"):
+        with pytest.raises(ValueError, match=message):
             call()
     assert everything(net) == before
