@@ -8,6 +8,7 @@ result depends on them.
 from collections import defaultdict
 from collections.abc import Container
 
+from mlpcore.backends.cpu.rewrites import is_optional
 from mlpcore.backends.graph.nodes import Node, Shape
 from mlpcore.backends.graph.schedule import POINTWISE, Kernel, Schedule
 
@@ -32,7 +33,7 @@ def claims(planned: Schedule, shared: Container[Node]) -> dict[Kernel, list[Node
     names = {result: name for name, result in planned.outputs.items()}
     for _, kernel in planned.kernels():
         head = kernel.head
-        if head and head.op == "panels" and head.attr and head.args[0].op == "input":
+        if head and head.op == "panels" and is_optional(head) and head.args[0].op == "input":
             panels[head.args[0].attr] = head
         elif head and is_long_product(kernel):
             latest[head.shape] = kernel

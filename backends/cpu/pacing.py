@@ -19,6 +19,7 @@ _LEAST_REST, _MOST_REST = 0.005, 1.0
 _MOST_LOST = 0.01
 """The share of the time that trials may waste."""
 _TIE, _CLEAR_GAIN = 1.01, 0.97
+_PHASES = "before", "usual", "settling", "tried", "after"
 
 
 class Pace:
@@ -36,7 +37,7 @@ class Pace:
         self._begin(length=1, rest=1)
 
     def _begin(self, length: int, rest: int) -> None:
-        self._length, self._at, self._seconds = length, -rest, [0.0] * 5
+        self._length, self._at, self._seconds = length, -rest, dict.fromkeys(_PHASES, 0.0)
 
     def run(self, execute: Callable[[int, int], int], steps: int) -> int:
         """`execute` takes steps and threads, and gives a status. This gives the lowest."""
@@ -45,19 +46,21 @@ class Pace:
             self._at = stop
             return execute(steps, self._best)
         edges = [start, *(min(stop, max(start, i * length)) for i in range(4)), stop]
-        teams = self._best, self._best, self._rival, self._rival, self._best
-        taken = {i: b - a for i, (a, b) in enumerate(pairwise(edges)) if b > a}
+        counts = zip(_PHASES, pairwise(edges), strict=True)
+        taken = {phase: last - first for phase, (first, last) in counts if last > first}
         calls: list[Callable[[], float]] = [self._clock]
         for phase, count in taken.items():
-            calls += [partial(execute, count, teams[phase]), self._clock]
+            threads = self._rival if phase in ("settling", "tried") else self._best
+            calls += [partial(execute, count, threads), self._clock]
         # One call that loops in C, where Ctrl-C cannot leave some of the steps untaken.
         results = list(map(operator.call, calls))
-        for phase, (began, ended) in zip(taken, pairwise(results[::2]), strict=True):
-            self._seconds[phase] += ended - began
+        times, statuses, seconds = results[::2], results[1::2], self._seconds
+        for phase, (began, ended) in zip(taken, pairwise(times), strict=True):
+            seconds[phase] += ended - began
         self._at = stop
         if stop >= 3 * length:
-            self._judge(length, *self._seconds[1:4])
-        return int(min(results[1::2]))
+            self._judge(length, seconds["usual"], seconds["settling"], seconds["tried"])
+        return int(min(statuses))
 
     def _judge(self, length: int, usual: float, settling: float, tried: float) -> None:
         # A tie goes to fewer threads, or idle ones would hide the gain of halving again.

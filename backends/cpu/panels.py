@@ -3,13 +3,14 @@
 from mlpcore.backends.cpu import ir, unpacked
 from mlpcore.backends.cpu.ir import Value
 from mlpcore.backends.cpu.layout import Blocking
+from mlpcore.backends.cpu.rewrites import is_optional
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Node
 
 
 def write_panels(tile: Tile, node: Node) -> None:
     f = tile.f
-    if node.attr:
+    if is_optional(node):
         f.return_if(f.compare("eq", unpacked.is_repaid(tile, node), 0))
     assert isinstance(node.rows, int)
     blocking = Blocking.of(node.rows, node.dtype, tile.layout.target)

@@ -7,6 +7,7 @@ from mlpcore.backends.cpu import bfloat16, ir, unpacked
 from mlpcore.backends.cpu.claims import is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
 from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
+from mlpcore.backends.cpu.rewrites import is_optional
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Node, Rows
@@ -264,7 +265,7 @@ class Product:
 
 
 def write_product(tile: Tile, n: Node) -> None:
-    if len(n.args) > 2:
+    if n.attr == "nt" and is_optional(n.args[1]):
         with tile.f.when(is_repaid := unpacked.is_repaid(tile, n.args[1])):
             Product(tile).write()
         tile.f.return_if(is_repaid)

@@ -34,6 +34,11 @@ def pack_right_operands(graph: Graph, weights_change: bool) -> Graph:
     return rewrite(graph, rule)
 
 
+def is_optional(panels: Node) -> bool:
+    """Whether small batches do without these "panels"."""
+    return panels.attr is not None
+
+
 def split_small_gradients(graph: Graph) -> Graph:
     """Form a small Aᵀ·B over the batch as a "tile_product" for each tile, and their "tile_sum".
 

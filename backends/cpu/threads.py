@@ -207,9 +207,7 @@ def _run_stage(f: Function, target: Target) -> Function:
         work = f.times(rows, f.add(job["cost"], for_batch))
         pieces = f.over_up(rows, job["grain"])
         totals[:] = f.binary("add", totals[0], work), f.intrinsic("smax", totals[1], pieces)
-    most = f.intrinsic(
-        "smin", f.intrinsic("smin", _slot(f, pool, 0)["threads"], allowed), totals[1]
-    )
+    most = f.least(f.least(_slot(f, pool, 0)["threads"], allowed), totals[1])
     wanted = f.clamp(f.over(totals[0], _WORK_PER_THREAD), 1, most)
     team = f.call("i64", "gather_team", pool, wanted, scratch_bytes, declare=False)
     f.return_if(f.compare("eq", team, 0), Value("i1", "0"))

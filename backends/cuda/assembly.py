@@ -4,6 +4,7 @@ import re
 
 # After these, a thread or its block may have written shared memory since the last fence.
 _UNFENCING = re.compile(r"st\.shared|stmatrix|cp\.async|\bbar\.|barrier|\bbra\b|^\$L__BB")
+_REGISTER = re.compile(r"%\w+")
 _SUMS = re.compile(r"wgmma\.mma_async\S* \{(.*?)\}")
 
 
@@ -42,8 +43,11 @@ def without_repeated_fences(ptx: str) -> str:
 
 
 def without_inner_waits(ptx: str) -> str:
-    """A product that adds to the sums of the last needs no wait, if no sums are touched between."""
-    all_sums = set(",".join(_SUMS.findall(ptx)).split(","))
+    """A product that adds to the sums of the last needs no wait, if nothing between touches them.
+
+    Nor may it touch other sums, or operands that a product may still be reading.
+    """
+    watched = set(_REGISTER.findall(" ".join(_SUMS.findall(ptx))))
     lines, sums, wait = ptx.splitlines(keepends=True), "", None
     for position, line in enumerate(lines):
         code = line.partition("//")[0]
@@ -51,8 +55,9 @@ def without_inner_waits(ptx: str) -> str:
             if wait is not None and product[1] == sums:
                 lines[wait] = ""
             sums, wait = product[1], None
+            watched.update(_REGISTER.findall(" ".join(re.findall(r"\{.*?\}", code))))
         elif "wgmma.wait_group.sync.aligned 0;" in code:
             wait = position
-        elif _UNFENCING.search(code) or all_sums.intersection(re.findall(r"%\w+", code)):
+        elif _UNFENCING.search(code) or watched.intersection(_REGISTER.findall(code)):
             sums, wait = "", None
     return "".join(lines)

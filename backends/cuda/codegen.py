@@ -14,8 +14,8 @@ from mlpcore.backends.graph.schedule import Kernel
 HEADS: dict[str, Callable[[Tile, Node], str]] = {
     "matmul": products.write_matmul,
     "sliced_product": products.write_sliced_product,
-    "product_slices": products.write_product_slices,
-    "slice_sum": moves.write_slice_sum,
+    "segmented_product": products.write_segmented_product,
+    "segment_sum": moves.write_segment_sum,
     "scatter_add": products.write_scatter_add,
     "gather": moves.write_gather,
     "transpose": moves.write_transpose,

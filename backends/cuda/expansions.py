@@ -24,7 +24,10 @@ def _estimate(instruction: str, *args: Recorded) -> Recorded:
 
 
 def _corrected(estimate: Recorded, residual: Recorded, slope: Recorded) -> Recorded:
-    """One Newton step, which leaves an error of barely over half a unit in the last place."""
+    """One Newton step leaves barely over half a unit in the last place.
+
+    At the ends of the range the slope or the residual is lost, and the estimate stays.
+    """
     better = residual * slope + estimate
     return xp.where((residual != 0) & (xp.abs(better) < math.inf), better, estimate)
 

@@ -84,11 +84,11 @@ def write_combine(tile: Tile, n: Node) -> str:
     return tile.let(f"{total} != 0" if n.dtype == "bool" else f"{total}.to(tl.{n.dtype})")
 
 
-def write_slice_sum(tile: Tile, n: Node) -> str:
-    (slices,), column = n.args, tile.column(n.width)
+def write_segment_sum(tile: Tile, n: Node) -> str:
+    (segments,), column = n.args, tile.column(n.width)
     inside = tile.let(f"{column.at} < {n.attr}")
-    starts = range(0, slices.width, n.attr)
-    terms = (tile.load(slices, tile.row, Index(f"({column.at} + {s})", inside)) for s in starts)
+    starts = range(0, segments.width, n.attr)
+    terms = (tile.load(segments, tile.row, Index(f"({column.at} + {s})", inside)) for s in starts)
     return tile.let(" + ".join(terms))
 
 

@@ -16,7 +16,7 @@ from mlpcore.backends.graph.schedule import COSTLY, FOLDS, Job, Kernel
 
 # Compile time grows faster than a kernel's length, and so does the risk that registers spill.
 _LONGEST = 12_000
-_PRODUCTS = ("matmul", "sliced_product", "product_slices", "scatter_add")
+_PRODUCTS = tiling.PRODUCTS | {"scatter_add"}
 # A sum of slices reads far more than its tile, so it wants many blocks.
 _SUMMED_VALUES = 256
 _MOST_HELD_BYTES = 120 << 10  # nearly all of a block's registers

@@ -32,7 +32,7 @@ def make_plan(
     """`sequences` names the arrays with an item for each step, and `standing` seldom change."""
     graph = rewrites.slice_long_sums(rewrites.fold_whole_tiles(fuse_multiply_add(graph)), scale)
     if in_place:  # a call on few rows waits for the host, which another launch would slow
-        graph = rewrites.slice_wide_sums(graph, scale)
+        graph = rewrites.segment_wide_sums(graph, scale)
     graph = rewrites.prepare_operands(graph, scale, precision, bool(standing))
     planned = schedule(graph, in_place)
     outputs = {n: name for name, n in planned.outputs.items()} | {_NEXT_STEP: STEP}

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from mlpcore.backends.cuda import splits
 from mlpcore.backends.cuda.arithmetic import filled, reduced
 from mlpcore.backends.cuda.moves import within
-from mlpcore.backends.cuda.rewrites import slice_length
+from mlpcore.backends.cuda.rewrites import segment_length
 from mlpcore.backends.cuda.tile import Index, Tile
 from mlpcore.backends.cuda.tiling import (
+    SEGMENT_SIDE,
     SIDE,
-    SLICE_SIDE,
     SMALLEST_SIDE,
     TALL,
     is_thin,
@@ -115,13 +115,14 @@ def write_matmul(tile: Tile, n: Node) -> str:
     return product.result(product.of(product.pieces(held), weights))
 
 
-def write_product_slices(tile: Tile, n: Node) -> str:
+def write_segmented_product(tile: Tile, n: Node) -> str:
     (a, b), product = n.args, _Product(tile, n, tile.part.precision)
     width = b.rows if n.attr == "nt" else b.width
     assert isinstance(width, int)
-    tiles = -(-width // SLICE_SIDE)
-    column = tile.positions(f"{tile.across} % {tiles} * {SLICE_SIDE}", SLICE_SIDE, 1, width)
-    length = slice_length(a.width, tile.part.across // tiles)
+    assert product.columns == SEGMENT_SIDE
+    tiles = -(-width // SEGMENT_SIDE)
+    column = tile.positions(f"{tile.across} % {tiles} * {SEGMENT_SIDE}", SEGMENT_SIDE, 1, width)
+    length = segment_length(a.width, tile.part.across // tiles)
     start = tile.let(f"{tile.across} // {tiles} * {length}")
     bounds = start, tile.let(f"tl.minimum({start} + {length}, {a.width})")
     return product.along(a.width, *_operands(tile, n, column), bounds)

@@ -1,10 +1,8 @@
 """Graphs as generated kernels, and frames: a program together with its memory on the card."""
 
 import math
-import signal
-import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import cupy
@@ -16,6 +14,7 @@ from mlpcore.backends.cuda.planner import make_plan
 from mlpcore.backends.cuda.workspace import Workspace
 from mlpcore.backends.dispatch import Array, Place
 from mlpcore.backends.graph.nodes import Graph, Rows
+from mlpcore.backends.interrupts import interrupt_held
 from mlpcore.backends.locks import cached_property
 from mlpcore.backends.sequences import check_steps
 
@@ -64,23 +63,6 @@ def _walked_axes(graph: Graph) -> set[Rows]:
     work = [n for n in graph.nodes() if n.op != "input"]
     walked = [arg for n in work for arg in n.args[n.op == "gather" :]]
     return {n.rows for n in (*work, *walked, *graph.values()) if isinstance(n.rows, Rows)}
-
-
-@contextmanager
-def _interrupt_held(needed: bool) -> Iterator[None]:
-    """Ctrl-C waits, as it does for native code: it must not leave half of an update queued."""
-    in_main = threading.current_thread() is threading.main_thread()
-    if not (needed and in_main and callable(signal.getsignal(signal.SIGINT))):
-        yield
-        return
-    heard = []
-    usual = signal.signal(signal.SIGINT, lambda number, frame: heard.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-        if heard:
-            signal.raise_signal(signal.SIGINT)
 
 
 class Frame:
@@ -137,7 +119,8 @@ class Team:
 
     def run(self, steps: int = 1) -> None:
         check_steps(steps, self._most_steps)
-        with self._program.place.current(), _interrupt_held(bool(self._program.in_place)):
+        whole = interrupt_held() if self._program.in_place else nullcontext()
+        with self._program.place.current(), whole:
             stream = cupy.cuda.get_current_stream().ptr
             if self._setup is not None:
                 self._setup.queue(stream)

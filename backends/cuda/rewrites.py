@@ -2,7 +2,7 @@
 
 from mlpcore.backends.cuda import splits, tiling
 from mlpcore.backends.cuda.scale import MEDIUM, SHORT, Scale
-from mlpcore.backends.cuda.tiling import SIDE, SLICE_SIDE, SMALLEST_SIDE, is_narrow, is_thin, span
+from mlpcore.backends.cuda.tiling import SEGMENT_SIDE, SIDE, SMALLEST_SIDE, is_narrow, is_thin, span
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, node, rewrite
 
@@ -11,7 +11,6 @@ _BLOCKS, _MOST_SLICES = 512, 256
 AT_ONCE = 16
 """The terms of a "tile_sum" that a block asks for before it waits."""
 _PARTIAL_SUMS = 128
-_OF_MATRICES = ("matmul", "sliced_product", "product_slices")
 # A sum of up to this many terms is over before another launch could begin.
 _BRIEF_SUM = 256
 
@@ -77,29 +76,29 @@ def _sliced_product(n: Node, scale: Scale) -> Node:
     return node("tile_sum", (stack,), n.shape, n.dtype, height)
 
 
-def slice_wide_sums(graph: Graph, scale: Scale) -> Graph:
+def segment_wide_sums(graph: Graph, scale: Scale) -> Graph:
     """Cut the sums of a short batch's products too, if they have too few tiles to fill a card.
 
-    "product_slices" has the results side by side, as far apart as their "slice_sum" says.
+    "segmented_product" has the results side by side, as far apart as their "segment_sum" says.
     """
 
     def rule(n: Node) -> Node:
         if n.op != "matmul" or not isinstance(n.rows, Rows) or n.dtype != "float32":
             return n
-        inner, rows, across = n.args[0].width, scale.rows(n.rows), -(-n.width // SLICE_SIDE)
-        tiles = -(-rows // tiling.OF_SLICES.rows) * across * scale.members
-        slices = min(_BLOCKS // 2 // tiles, inner // SLICE_SIDE)
-        if slices < 2 or inner <= _BRIEF_SUM or rows >= MEDIUM or is_thin(n, scale):
+        inner, rows, across = n.args[0].width, scale.rows(n.rows), -(-n.width // SEGMENT_SIDE)
+        tiles = -(-rows // tiling.SEGMENTED.rows) * across * scale.members
+        segments = min(_BLOCKS // 2 // tiles, inner // SEGMENT_SIDE)
+        if segments < 2 or inner <= _BRIEF_SUM or rows >= MEDIUM or is_thin(n, scale):
             return n
-        slices, apart = -(-inner // slice_length(inner, slices)), across * SLICE_SIDE
-        parted = node("product_slices", n.args, (n.rows, slices * apart), n.dtype, n.attr)
-        return node("slice_sum", (parted,), n.shape, n.dtype, apart)
+        segments, apart = -(-inner // segment_length(inner, segments)), across * SEGMENT_SIDE
+        parted = node("segmented_product", n.args, (n.rows, segments * apart), n.dtype, n.attr)
+        return node("segment_sum", (parted,), n.shape, n.dtype, apart)
 
     return rewrite(graph, rule)
 
 
-def slice_length(inner: int, slices: int) -> int:
-    return -(-inner // (slices * SLICE_SIDE)) * SLICE_SIDE
+def segment_length(inner: int, segments: int) -> int:
+    return -(-inner // (segments * SEGMENT_SIDE)) * SEGMENT_SIDE
 
 
 def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: bool) -> Graph:
@@ -109,7 +108,7 @@ def prepare_operands(graph: Graph, scale: Scale, precision: str, weights_stand: 
     """
 
     def rule(n: Node) -> Node:
-        if n.op not in _OF_MATRICES or n.dtype != "float32" or is_thin(n, scale):
+        if n.op not in tiling.PRODUCTS or n.dtype != "float32" or is_thin(n, scale):
             return n
         if precision == "bf16":
             # Whatever makes an operand stores it so, which halves the traffic.

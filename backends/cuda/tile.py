@@ -19,7 +19,7 @@ class Index(NamedTuple):
     at: str
     inside: str | None = None
     end: Axis | Node | None = None
-    """Where the real ones stop, if they start at 0."""
+    """The length of the axis that they lie on, if that is all that the mask checks."""
 
 
 class Tile:

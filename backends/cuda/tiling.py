@@ -12,6 +12,7 @@ SMALLEST_SIDE, SIDE, WIDEST_ROW = 16, 128, 1024
 TALL = 64
 """From this many rows, sm_90 has an instruction for a whole tile, with rules of its own."""
 _THIN, _THIN_WHEN_SHORT = 4, 16
+PRODUCTS = frozenset({"matmul", "sliced_product", "segmented_product"})
 
 
 class Tiling(NamedTuple):
@@ -41,9 +42,9 @@ _ONE_PASS_CROWDED, _ONE_PASS = Tiling(128, 128, 32, 8, 3, 128), Tiling(128, 256,
 _SHORT_CHAIN, _CHAIN, _BACKWARD_CHAIN = Tiling(16), Tiling(64), Tiling(64, registers=168)
 _SLICED, _TEAM, _FLOAT64 = Tiling(128, 128, 32, 8), Tiling(64, 128), Tiling(16, 64, 16)
 VECTOR, TRANSPOSED, RECOMBINING = Tiling(1, 32), Tiling(32, 64), Tiling(32, 32)
-SLICE_SIDE = 64
-"""The columns and the depth of a tile of "product_slices"."""
-OF_SLICES = Tiling(32, SLICE_SIDE, SLICE_SIDE)
+SEGMENT_SIDE = 64
+"""The columns and the depth of a tile of "segmented_product"."""
+SEGMENTED = Tiling(32, SEGMENT_SIDE, SEGMENT_SIDE)
 
 
 def span(width: int) -> int:
@@ -56,7 +57,7 @@ def power_of_two(least: int) -> int:
 
 
 def sums_over_rows(product: Node) -> bool:
-    return product.attr not in ("nt", "nn")
+    return product.op in ("sliced_product", "scatter_add") or product.attr == "tn"
 
 
 def is_thin(product: Node, scale: Scale) -> bool:
@@ -92,8 +93,8 @@ def _ideal(n: Node, scale: Scale, precision: str, crowding: int) -> Tiling:
     rows = scale.rows(n.rows)
     if n.dtype == "float64":
         return _FLOAT64._replace(columns=None) if is_narrow(n) else _FLOAT64
-    if n.op == "product_slices":
-        return OF_SLICES
+    if n.op == "segmented_product":
+        return SEGMENTED
     if n.op == "sliced_product":
         return _SLICED._replace(rows=min(_SLICED.rows, n.attr))
     if is_narrow(n):

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from mlpcore.backends import programs
 from mlpcore.backends.bounded import BoundedDict
+from mlpcore.backends.interrupts import interrupt_held
 
 T = TypeVar("T")
 _MOST_TEAMS = 16
@@ -19,9 +20,18 @@ class Run:
     steps: int
     count: Callable[[], None] = lambda: None
     """Called just before the steps, since Ctrl-C or a teammate's callback may come right after."""
+    count_matters: bool = False
+    """Whether later steps depend on it, so that Ctrl-C must not come between it and the steps."""
 
 
 Running = Generator[Run, None, T]
+
+
+def _take(runs: Sequence[Run], take: Callable[[int], None]) -> None:
+    with interrupt_held() if any(run.count_matters for run in runs) else nullcontext():
+        for run in runs:
+            run.count()
+        take(runs[0].steps)
 
 
 def alone(
@@ -32,8 +42,7 @@ def alone(
         while True:
             run = next(running)
             with around():
-                run.count()
-                run.frame.run(run.steps)
+                _take([run], run.frame.run)
     except StopIteration as end:
         result: T = end.value
         return result
@@ -61,7 +70,5 @@ def together(each: Sequence[Running[T]], ended: Callable[[T], None]) -> list[T]:
             for runs in alike.values():
                 frames = tuple(run.frame for run in runs)
                 teams[frames] = team = teams.pop(frames, None) or programs.team(frames)
-                for run in runs:
-                    run.count()
-                team(runs[0].steps)
+                _take(runs, team)
     return [results[position] for position in range(len(each))]

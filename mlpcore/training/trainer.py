@@ -193,7 +193,9 @@ class Steps:
         releasing = map(ForkSafeLock.release, held)
         try:
             held.extend(filter(ForkSafeLock.acquire, self._locks))
-            yield Run(self._frame, steps, count)
+            yield Run(
+                self._frame, steps, count, schedule is not None or STEP_KEY.attr in self.arrays
+            )
             losses = self.read(LOSS, steps)
             if math.isnan(losses[-1]):
                 count(int(np.isnan(losses).argmax()) - steps)  # those changed nothing

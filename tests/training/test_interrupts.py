@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import mlpcore
+from mlpcore.backends.cpu import program
 from mlpcore.backends.graph.interpreter import Interpreter
 from mlpcore.training.epochs import ArrayEpochs
 from mlpcore.training.evaluation import Evaluation
@@ -81,3 +82,23 @@ def test_whole_data_sets_are_evaluated_in_short_calls(large, training, most):
     problem, data = large
     task = problem.task(data, training)
     assert Evaluation(problem, task, data, problem.model.placement.home).piece_rows <= most
+
+
+def test_ctrl_c_just_before_a_run_moves_no_schedule_past_steps_not_taken(monkeypatch):
+    def fit(net):
+        x, optimizer = np.ones((8, 1)), mlpcore.SGD(lambda step: 0.01 * (1 + step))
+        return lambda: net.fit(x, x, optimizer=optimizer, epochs=1, batch_size=2, shuffle=False)
+
+    def interrupted(frame, steps, run=program.Frame.run):
+        signal.raise_signal(signal.SIGINT)
+        run(frame, steps)
+
+    ours, calm = (mlpcore.MLP([1, 1], device="cpu", seed=0) for _ in range(2))
+    epoch, calm_epoch = fit(ours), fit(calm)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(program.Frame, "run", interrupted)
+        epoch()
+    signal.signal(signal.SIGINT, usual)
+    epoch(), calm_epoch(), calm_epoch()
+    assert ours.state_dict()["0.bias"] == calm.state_dict()["0.bias"]

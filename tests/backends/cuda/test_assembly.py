@@ -10,7 +10,7 @@ HARMLESS = "add.s32 %r10, %r11, 1; // not %r1\n"
 
 
 def product(sums):
-    return f"wgmma.mma_async.sync.aligned.m64n8k8.f32.tf32.tf32 {{{sums}}}, %rd7, %rd8, 1, 1, 1;\n"
+    return f"wgmma.mma_async.sync.aligned.m64n8k8 {{{sums}}}, {{%r5, %r6}}, %rd8, 1, 1, 1;\n"
 
 
 def test_descriptors_are_offset_in_32_bits_and_other_additions_are_left_alone():
@@ -38,8 +38,15 @@ def test_products_into_the_same_sums_wait_only_at_the_end():
 
 
 @pytest.mark.parametrize(
-    "between", [*STOPS, "add.f32 %r9, %r2, %r9;\n", "mov.b32 %r9, %r4;\n", product("%r3,%r4")]
+    "between",
+    [
+        *STOPS,
+        "add.f32 %r9, %r2, %r9;\n",
+        "mov.b32 %r9, %r4;\n",
+        "mov.b32 %r6, 0;\n",
+        product("%r3,%r4"),
+    ],
 )
 def test_a_wait_stays_if_any_sums_may_be_needed(between):
-    ptx = product("%r3,%r4") + product("%r1,%r2") + WAIT + between + product("%r1,%r2") + WAIT
+    ptx = product("%r3, %r4") + product("%r1,%r2") + WAIT + between + product("%r1,%r2") + WAIT
     assert assembly.mended(ptx) == ptx

@@ -69,7 +69,7 @@ def test_training_on_a_long_batch(card, tuned_for, norm):
 @pytest.mark.parametrize(
     ("norm", "precision"), [("batch", "full"), ("layer", "full"), (None, "bf16")]
 )
-def test_training_with_wide_sums_in_slices(card, norm, precision):
+def test_training_with_wide_sums_in_segments(card, norm, precision):
     def make(device, **where):
         lowered = precision if device == "cuda" else "full"
         return MLP([270, 70, 333, 1], "tanh", norm, device=device, precision=lowered, **where)
