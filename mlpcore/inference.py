@@ -7,6 +7,7 @@ import numpy as np
 
 from mlpcore.architecture import ROWS, Architecture
 from mlpcore.backends import dispatch, programs
+from mlpcore.backends.cpu import results
 from mlpcore.backends.cpu.program import MOST_ROWS
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph import primitives as prim
@@ -103,7 +104,7 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
         x = place.put(x)  # JAX would copy a slice
     with store.lock:
         weights = store.at(place)
-        if place is CPU and placement.compiled:
+        if is_native := place is CPU and placement.compiled:
             limit = card_rows if placement.place is None else MOST_ROWS
             native = weights.bound(
                 "forward",
@@ -121,19 +122,24 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
             if place.is_card and is_settled and x.dtype == dtype and not embeds:
                 store.shortcut = _card_shortcut(architecture, place, run, given)
 
-    def one(piece: slice) -> Array:
+    def checked(piece: slice) -> Array:
         part = converted(x[piece, :], place, dtype)
         if embeds:
             check_ids(architecture, part, piece.start)
-        return run(part)
+        return part
 
     parts = list(pieces(rows, architecture, place, most))
     if len(parts) == 1:
-        return one(parts[0])
+        return run(checked(parts[0]))
+    if is_native:
+        result = results.empty((rows, architecture.n_out), dtype)
+        for piece in parts:
+            ready.fill(result[piece, :], checked(piece))
+        return result
     with where.current():
         result = where.xp.empty((rows, architecture.n_out), dtype=dtype)
         for piece in parts:
-            result[piece, :] = where.put(one(piece))
+            result[piece, :] = where.put(run(checked(piece)))
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mlpcore.architecture import ROWS, Architecture
-from mlpcore.backends.cpu import bfloat16, few_rows, host
+from mlpcore.backends.cpu import bfloat16, few_rows, host, results
 from mlpcore.backends.cpu.program import Program
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.locks import cached_property
@@ -43,7 +43,14 @@ class _Pass:
         self.most_rows = self._frame.rows_in_a_second()
         self.call = self._frame.row_function("x", "y", self.most_rows)
         self.shortcut = self._frame.row_function("x", "y", most_rows)
+        self._has_working = bool(program.interface.working)
         self.version = -1
+
+    def fill(self, result: Array, x: Array) -> None:
+        if self._has_working:  # which only `call` has for each thread
+            result[...] = self.call(x)
+        else:
+            self._frame.run_on({"x": x, "y": result}, len(x))
 
     def catch_up(self, version: int) -> None:
         if self.version != version:
@@ -52,7 +59,10 @@ class _Pass:
 
 
 class NativeForward:
-    """Its shortcuts decline more than `most_rows`. Hold the store's lock to use its methods."""
+    """Its shortcuts decline more than `most_rows`, and large results.
+
+    Hold the store's lock to use its methods.
+    """
 
     def __init__(
         self,
@@ -64,7 +74,9 @@ class NativeForward:
         known, key = _programs.setdefault(architecture, {}), (precision, host.target())
         if key not in known:
             known[key] = _Programs(architecture, *key)
-        self._programs, self._weights, self._most_rows = known[key], weights, most_rows
+        self._programs, self._weights = known[key], weights
+        row_bytes = architecture.n_out * np.dtype(architecture.dtype).itemsize
+        self._most_rows = min(most_rows, results.LEAST_BYTES // row_bytes)
         self._width, self._dtype = architecture.n_in, architecture.dtype
         self._passes: dict[bool, _Pass] = {}
 

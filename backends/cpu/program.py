@@ -164,7 +164,10 @@ class Frame:
         unnamed = [buffer for buffer in buffers if not buffer.name]
         self._inner = program.take_spare(self._lengths) or self._zeroed(unnamed)
         spare = iter(self._inner)
-        held = [self._checked(buffer) if buffer.name else next(spare) for buffer in buffers]
+        held = [
+            self._checked(b, self.arrays[b.name], self._shape(b)) if b.name else next(spare)
+            for b in buffers
+        ]
         self.words = np.array([*map(address, held), *self._lengths.values()], np.int64)
 
         sequences = {slot: array for slot, array in enumerate(held) if array.ndim == 3}
@@ -191,8 +194,7 @@ class Frame:
     def _zeroed(self, buffers: list[Buffer]) -> list[Matrix]:
         return memory.allocate([(*self._shape(buffer), buffer.dtype) for buffer in buffers])
 
-    def _checked(self, buffer: Buffer) -> Matrix:
-        array, shape = self.arrays[str(buffer.name)], self._shape(buffer)
+    def _checked(self, buffer: Buffer, array: Matrix, shape: tuple[int, int]) -> Matrix:
         strides, flags = (buffer.stride * array.itemsize, array.itemsize), array.flags
         written = buffer.name in self.program.outputs or buffer.name in self.program.in_place
         if not (
@@ -250,6 +252,17 @@ class Frame:
         }
         make = functools.partial(self._builtin, y.dtype, fields)
         return _one_for_each_caller(make) if face.working else make()
+
+    def run_on(self, matrices: Mapping[str, Matrix], rows: int) -> None:
+        """After setup, with these in place of all that has a batch's rows. Threads may share it."""
+        program, words = self.program, self.words.copy()
+        for slot, buffer in enumerate(program.interface.buffers):
+            if isinstance(buffer.rows, Rows):
+                matrix = matrices[str(buffer.name)]
+                words[slot] = address(self._checked(buffer, matrix, buffer.shape(rows)))
+                words[program.axis_slots[buffer.rows]] = rows
+        bound = runtime().pool, address(program.main), address(words), None
+        _enough_memory(runtime().execute(*bound, 1, MOST_THREADS))
 
     def _builtin(self, dtype: str, fields: dict[str, int]) -> Callable[[Any], Any]:
         """With working buffers of its own. What setup made is shared."""
