@@ -18,7 +18,7 @@ _SAMPLE, _LONG_STEP = 0.0005, 0.002
 _LEAST_REST, _MOST_REST = 0.005, 1.0
 _MOST_LOST = 0.01
 """The share of the time that trials may waste."""
-_TIE, _CLEAR_GAIN = 1.01, 0.97
+_TIE = 1.01
 _PHASES = "before", "usual", "settling", "tried", "after"
 
 
@@ -64,7 +64,7 @@ class Pace:
 
     def _judge(self, length: int, usual: float, settling: float, tried: float) -> None:
         # A tie goes to fewer threads, or idle ones would hide the gain of halving again.
-        if tried < usual * (_TIE if self._rival < self._best else _CLEAR_GAIN):
+        if tried < usual * (_TIE if self._rival < self._best else 1 / _TIE):
             self._best, usual, rest = self._rival, tried, _LEAST_REST
         else:
             lost = 2 * settling + tried - 3 * usual  # the old count must settle again too
