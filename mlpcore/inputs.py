@@ -1,6 +1,5 @@
 """The boundary where users' data becomes arrays of real numbers, or an error that says why not."""
 
-import functools
 import math
 from decimal import Decimal
 from numbers import Real
@@ -11,8 +10,6 @@ from numpy.typing import NDArray
 
 from mlpcore.backends import dispatch
 from mlpcore.backends.dispatch import CPU, Array, Place
-
-_spelling = functools.cache(str)  # NumPy takes as long over it as a card over a small call
 
 
 def real_array(x: Any, name: str) -> Array:
@@ -26,7 +23,9 @@ def real_array(x: Any, name: str) -> Array:
     if hasattr(type(x), "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if dispatch.is_foreign(x):
-        if "complex" in (dtype := _spelling(x.dtype)):
+        if isinstance(x.dtype, np.dtype) and x.dtype.char in "fdil":
+            return x  # naming a NumPy dtype takes as long as a small call on a card
+        if "complex" in (dtype := str(x.dtype)):
             raise TypeError(f"{name} must hold real numbers, not {dtype}")
         if "float16" not in dtype:
             return x

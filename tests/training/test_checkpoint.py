@@ -31,7 +31,7 @@ import numpy as np
 import mlpcore
 from mlpcore.training import checkpoint, trainer
 
-checkpoint._PATIENCE, trainer._MOST_STEPS = 1, 3  # many saves, most of them within an epoch
+checkpoint._PATIENCE, trainer._MOST_STEPS = 0, 3  # a save after every three steps
 announced = []
 
 def announce(history):
@@ -39,6 +39,7 @@ def announce(history):
     announced.append(history)
     if len(announced) == 8:
         sys.stdin.read()  # a run that is to be killed waits here, however late that comes
+        checkpoint._PATIENCE = 1
 
 x = np.random.default_rng(0).standard_normal((400, 4))
 net = mlpcore.MLP([4, 8, 3], norm="batch", dropout=0.2, seed=0)
@@ -59,7 +60,7 @@ def test_a_run_killed_at_random_moments_ends_like_an_unbroken_one(tmp_path, path
     command += [tmp_path / "resumed", path]
     for pause in np.random.default_rng(0).uniform(0, 0.02, 5):
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            process.stdout.readline()
+            process.stdout.readline(), process.stdout.readline()  # so an epoch has been saved
             time.sleep(pause)
             process.kill()
         assert process.returncode == -signal.SIGKILL
