@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, cast
 
-from mlpcore.backends.cpu import bfloat16, host, memory
+from mlpcore.backends.cpu import bfloat16, few_rows, host, memory
 from mlpcore.backends.cpu import program as cpu
 from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph.interpreter import Interpreter
@@ -21,6 +21,8 @@ class Everywhere:
     """How many frames will run together, at most."""
     is_asked_for: bool = True
     """If not, only cards of a tested design get kernels, and the others give no warning."""
+    for_few_rows: bool = False
+    """Whether most batches on the CPU will be small."""
 
 
 Compiled = bool | Everywhere
@@ -56,8 +58,10 @@ def build(
 ) -> Program:
     """The inputs named in `state` come from `allocate`. Outputs in `in_place` overwrite inputs."""
     if compiled and place is CPU:
-        precision = compiled.precision if isinstance(compiled, Everywhere) else "full"
-        return cpu.Program(bfloat16.at_precision(graph, precision, host.target()), state, in_place)
+        options = compiled if isinstance(compiled, Everywhere) else Everywhere()
+        graph = bfloat16.at_precision(graph, options.precision, target := host.target())
+        for_few_rows = options.for_few_rows and few_rows.is_worthwhile(graph, target)
+        return cpu.Program(graph, state, in_place, for_few_rows)
     if isinstance(compiled, Everywhere) and _has_kernels(place, compiled):
         from mlpcore.backends.cuda import program as cuda
 

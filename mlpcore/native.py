@@ -20,7 +20,6 @@ class _Programs:
     """Each is compiled when it is first needed, and serves any weights."""
 
     def __init__(self, architecture: Architecture, precision: str, target: host.Target) -> None:
-        self.target = target
         self.graph = bfloat16.at_precision(architecture.forward, precision, target)
         self.has_few_rows = few_rows.is_worthwhile(self.graph, target)
         self._weights = frozenset(self.graph.inputs()) - {"x"}
@@ -31,7 +30,7 @@ class _Programs:
 
     @cached_property
     def for_few_rows(self) -> Program:
-        return Program(few_rows.in_strips(self.graph, self.target), self._weights)
+        return Program(self.graph, self._weights, for_few_rows=True)
 
 
 _programs = weakref.WeakKeyDictionary[Architecture, dict[tuple[str, host.Target], _Programs]]()

@@ -94,6 +94,10 @@ def _fma(f: Function, node: Node, a: Value, b: Value, c: Value) -> Value:
     return f.intrinsic("fmuladd", a, b, c)
 
 
+def _where(f: Function, node: Node, condition: Value, a: Value, b: Value) -> Value:
+    return a if condition == ir.splat(a.lanes, "i1", True) else f.select(condition, a, b)
+
+
 def _scale(f: Function, node: Node, x: Value, n: Value) -> Value:
     name = f"llvm.x86.avx512.mask.scalef.{_WHOLE_REGISTERS[x.type]}.512"
     every_lane, current_rounding = Value(f"i{x.lanes}", "-1"), Value("i32", "4")
@@ -125,9 +129,8 @@ def compute(
 
 def _mend_huge_angles(f: Function, node: Node, x: Value, usual: Value) -> Value:
     huge = f.compare("ogt", f.intrinsic("fabs", x), ir.splat(x.lanes, x.scalar, LARGEST_ANGLE))
-    any_huge = f.call("i1", f"llvm.vector.reduce.or.{ir.suffix(huge.type)}", huge)
     before = f.block
-    with f.when(any_huge):
+    with f.when(f.across("or", huge)):
         exact, rare = f.select(huge, _lane_by_lane(f, node, x), usual), f.block
     return f.let(x.type, f"phi {x.type} [{usual.text}, %{before}], [{exact.text}, %{rare}]")
 
@@ -167,7 +170,7 @@ RULES: dict[str, Rule] = {
     "bitwise_xor": _binary("", "xor"),
     "bitwise_left_shift": _shift("shl", "shl"),
     "bitwise_right_shift": _shift("ashr", "lshr"),
-    "where": lambda f, node, condition, a, b: f.select(condition, a, b),
+    "where": _where,
     "astype": _astype,
     "reinterpret": lambda f, node, x: f.convert(
         "bitcast", x, ir.vector_type(x.lanes, ir.SCALARS[node.dtype])

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mlpcore.backends.cpu import bfloat16, few_rows, moves, panels, products, sweeps
+from mlpcore.backends.cpu import bfloat16, few_rows, moves, panels, sweeps, unpacked
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Module, Value
-from mlpcore.backends.cpu.layout import Buffer, Layout
+from mlpcore.backends.cpu.layout import Buffer, ColumnJob, Layout
+from mlpcore.backends.cpu.products import Product
 from mlpcore.backends.cpu.rewrites import (
+    is_optional,
     pack_right_operands,
     split_small_gradients,
 )
+from mlpcore.backends.cpu.strips import Strips
 from mlpcore.backends.cpu.tile import Operand, Tile
 from mlpcore.backends.graph.fusion import fuse_multiply_add
 from mlpcore.backends.graph.nodes import Axis, Graph, Node, Rows
@@ -21,13 +24,23 @@ from mlpcore.backends.graph.schedule import Job, Kernel, Schedule, schedule
 # In lines. LLVM's time for a straight run of code grows faster than its length.
 _LONG_FUNCTION = 1000
 
+
+def _write_product(tile: Tile, n: Node) -> None:
+    packed = Strips if tile.share else Product
+    if n.attr == "nt" and is_optional(n.args[1]):
+        with tile.f.when(is_repaid := unpacked.is_repaid(tile, n.args[1])):
+            packed(tile).write()
+        tile.f.return_if(is_repaid)
+        unpacked.Unpacked(tile, n).write()
+    else:
+        packed(tile).write()
+
+
 WRITERS: dict[str, Callable[[Tile, Node], None]] = {
-    "matmul": products.write_product,
-    "tile_product": products.write_product,
+    "matmul": _write_product,
+    "tile_product": _write_product,
     "tile_sum": sweeps.write_tile_sum,
     "paired": bfloat16.write_paired,
-    "strips": few_rows.write_strips,
-    "from_strips": few_rows.write_from_strips,
     "panels": panels.write_panels,
     "columns": moves.write_columns,
     "concat": moves.write_concat,
@@ -73,14 +86,20 @@ def plan(graph: Graph, in_place: frozenset[str] = frozenset()) -> Schedule:
 
 
 def generate(
-    graph: Graph, padded: frozenset[str], in_place: frozenset[str], target: Target
+    graph: Graph,
+    padded: frozenset[str],
+    in_place: frozenset[str],
+    target: Target,
+    for_few_rows: bool = False,
 ) -> tuple[str, Interface]:
     planned = plan(graph, in_place)
+    if for_few_rows:
+        planned = few_rows.by_columns(planned)
     layout = Layout(planned, padded, target)
     lengths = [n.rows for n in graph.nodes()] + [
         n.attr for n in graph.nodes() if n.op == "row_count"
     ]
-    axes = tuple(dict.fromkeys([1, *lengths]))
+    axes = tuple(dict.fromkeys([1, *lengths, *map(_tiled_axis, planned.jobs)]))
     slots: dict[object, int] = {key: i for i, key in enumerate([*layout.buffers, *axes])}
     module = Module()
     entries = []
@@ -90,7 +109,7 @@ def generate(
         entries.append(
             JobEntry(
                 job.stage,
-                job.rows,
+                _tiled_axis(job),
                 tiling.grain,
                 0 if tiling.fixed else tiling.rows,
                 *_cost(job, target),
@@ -101,6 +120,10 @@ def generate(
     written = (n for job, k in planned.kernels() if job.stage >= planned.setup for n in k.stores)
     working = tuple(slots[n] for n in written if n in layout.buffers and not layout.buffers[n].name)
     return str(module), Interface(buffers, axes, tuple(entries), planned.setup, scratch, working)
+
+
+def _tiled_axis(job: Job) -> Axis:
+    return job.kernels[0].width if isinstance(job, ColumnJob) else job.rows
 
 
 def _job_function(
@@ -170,17 +193,15 @@ def _cost(job: Job, target: Target) -> tuple[int, int, Axis]:
         lanes = target.vector_bits // (64 if kernel.stores[0].dtype == "float64" else 32)
         vectors = -(-kernel.width // lanes)
         fixed += vectors * (sweeps.cost(kernel) + (12 if head and head.op == "panels" else 0))
+        if head is not None and isinstance(job, ColumnJob):
+            each = -(-(head.args[0].width + sweeps.cost(kernel)) // lanes)
+            return 4 * each, each, job.rows  # the wait for a weight is as long as four rows
         if head is not None and head.op == "matmul":
             terms = head.args[0].rows if head.attr == "tn" else head.args[0].width
             if isinstance(terms, Rows):
                 summed[terms] = summed.get(terms, 0) + vectors
             else:
                 fixed += terms * kernel.width // lanes
-        elif head is not None and head.op == "strips":
-            a = head.args[0]
-            each = a.width * vectors // few_rows.MOST_ROWS
-            summed[a.rows] = summed.get(a.rows, 0) + each
-            fixed += 4 * each  # waiting for the weight
         elif head is not None and head.op == "tile_product":
             fixed += head.args[0].width * vectors
     return next(((fixed, cost, axis) for axis, cost in summed.items()), (fixed, 0, 1))

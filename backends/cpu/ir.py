@@ -157,6 +157,10 @@ class Function:
     def select(self, condition: Value, a: Int, b: Int) -> Value:
         return self.let(typed(a).type, f"select {condition}, {typed(a)}, {typed(b)}")
 
+    def across(self, op: str, x: Value) -> Value:
+        """The scalar that `op` makes of all the lanes."""
+        return self.call(x.scalar, f"llvm.vector.reduce.{op}.{suffix(x.type)}", x)
+
     def convert(self, op: str, x: Value, type_: str) -> Value:
         return x if x.type == type_ else self.let(type_, f"{op} {x} to {type_}")
 
@@ -188,6 +192,10 @@ class Function:
         if isinstance(a, int) and isinstance(b, int):
             return a // b
         return a if b == 1 else self.binary("udiv", a, b)
+
+    def rest(self, a: Int, b: int) -> Int:
+        """The remainder of a count."""
+        return a % b if isinstance(a, int) else self.binary("urem", a, b)
 
     def over_up(self, a: Int, b: Int) -> Int:
         return self.over(self.add(a, self.add(b, -1)), b)
@@ -229,6 +237,17 @@ class Function:
         self.label(inside)
         yield
         self.do(f"br label %{after}")
+        self.label(after)
+
+    def either(self, usual: Value) -> Iterator[bool]:
+        """Gives True while the code for the usual case is written, then False for the rare one."""
+        yes, no, after = self.name(), self.name(), self.name()
+        odds = '!prof !{!"branch_weights", i32 999, i32 1}'
+        self.do(f"br {usual}, label %{yes}, label %{no}, {odds}")
+        for label in (yes, no):
+            self.label(label)
+            yield label == yes
+            self.do(f"br label %{after}")
         self.label(after)
 
     def return_if(self, condition: Value, result: Int | None = None) -> None:

@@ -16,6 +16,7 @@ from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel, Schedule
 
 LINE_BYTES = 64
 BLOCK_ROWS = 6
+STRIP_VECTORS = 4
 LARGEST_TILE = 192
 FIXED_TILE = 128
 _MOST_LANES = 16
@@ -25,6 +26,10 @@ _MOST_SCATTERING_TILES = 256
 
 def itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
+
+
+def weight_bytes(product: Node) -> int:
+    return product.width * product.args[0].width * itemsize(product.dtype)
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -94,6 +99,10 @@ class Buffer:
         return -(-length // self.grain), self.width
 
 
+class ColumnJob(Job):
+    """One product on all the rows. Its tiles are strips of columns."""
+
+
 @dataclass
 class Tiling:
     grain: int
@@ -146,6 +155,11 @@ class Layout:
         return Buffer(name, rows, width, node.dtype, stride, GRAIN if node.op == "partial" else 1)
 
     def _tiling(self, job: Job) -> Tiling:
+        if isinstance(job, ColumnJob):
+            (kernel,) = job.kernels
+            assert kernel.head is not None
+            strip = STRIP_VECTORS * Blocking.of(kernel.width, kernel.head.dtype, self.target).lanes
+            return Tiling(strip, round_up(kernel.width, strip), 0, False)
         starts, row_bytes = self._share_scratch(job)
         stored = {n.op for kernel in job.kernels for n in kernel.stores}
         grain = GRAIN if stored & {"partial", "panels"} else 2 * BLOCK_ROWS
@@ -161,9 +175,7 @@ class Layout:
         near = streamed <= self.target.l2_bytes // 2
         room = self.target.l1_bytes * 2 // 3 if near else self.target.l2_bytes * 3 // 4
         rows = min(LARGEST_TILE, max(48 if near else 96, room // max(1, row_bytes) // 48 * 48))
-        if stored == {"strips"}:
-            grain = 1
-        elif not near and grain != GRAIN:
+        if not near and grain != GRAIN:
             grain = BLOCK_ROWS  # the products are wide, so even shares matter more than tall blocks
         if fixed := "tile_product" in stored:
             grain, rows = GRAIN, FIXED_TILE

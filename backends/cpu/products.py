@@ -6,8 +6,7 @@ from contextlib import contextmanager, nullcontext
 from mlpcore.backends.cpu import bfloat16, ir, unpacked
 from mlpcore.backends.cpu.claims import is_long_product
 from mlpcore.backends.cpu.ir import Int, Value
-from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize
-from mlpcore.backends.cpu.rewrites import is_optional
+from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, itemsize, weight_bytes
 from mlpcore.backends.cpu.sweeps import Epilogue, Vectors, cost
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Node, Rows
@@ -21,11 +20,7 @@ _RUN = 256
 _LARGE_WEIGHT_BYTES = 256 << 10
 
 
-def weight_bytes(product: Node) -> int:
-    return product.width * product.args[0].width * itemsize(product.dtype)
-
-
-def has_large_weight(n: Node) -> bool:
+def _has_large_weight(n: Node) -> bool:
     """Whether it is a batch times a weight so large that a few rows mostly wait for it."""
     if n.op != "matmul" or n.attr != "nt" or not isinstance(n.rows, Rows):
         return False
@@ -51,6 +46,12 @@ class Product:
             self.terms = tile.rows
         self.far = self._far_values() if is_long_product(tile.kernel) else {}
         """What to fetch from outside the tile while the sums form, and whether it is written."""
+        # An update that walks down single cache lines needs a whole panel's notice.
+        self.fetches_next_panel = (
+            self.form == "tn"
+            and self.blocking.panel * itemsize(self.dtype) <= LINE_BYTES
+            and cost(tile.kernel) > _UNROLLED_COST
+        )
 
     def _far_values(self) -> dict[Node, bool]:
         layout, epilogue = self.tile.layout, self.epilogue
@@ -62,27 +63,38 @@ class Product:
         return {n: n in epilogue.plain for n in own.values()} | claimed
 
     def write(self) -> None:
-        tile, f = self.tile, self.f
+        tile = self.tile
         with self.epilogue.reductions():
-            pairs = last_alone = f.times(f.over(self.rows, 2), 2)
-            if has_large_weight(self.node):
-                last_alone = f.select(f.compare("eq", pairs, 0), 0, self.rows)
+            in_blocks = self._rows_in_blocks()
             done = self._write_by_rows() if self._mostly_writes() else None
-            if pairs != 0:
+            if in_blocks != 0:
                 for column, width in tile.pieces(self.node.width, self.blocking.panel):
-                    tall = self._write_down(column, width) if done is None else done
-                    with f.loop(tall, pairs, 2) as row:
-                        self._block(row, 2, column, width)
-                    if last_alone is not pairs:  # an odd row takes the panel while it is still near
-                        with f.loop(pairs, last_alone) as row:
-                            self._block(row, 1, column, width)
+                    tall = self._write_tall(column, width) if done is None else done
+                    self._write_low(tall, in_blocks, column, width)
             # A last row has no neighbours to share loads with, so it takes several panels at once.
             if not isinstance(self.axis, int) or self.axis % 2:
-                with tile.count(last_alone, self.rows) as row:
+                with tile.count(in_blocks, self.rows) as row:
                     for column, width in tile.pieces(self.node.width, _SUMS_IN_FLIGHT * tile.lanes):
                         self._block(row, 1, column, width)
 
-    def _write_down(self, column: Int, width: int) -> Int:
+    def _rows_in_blocks(self) -> Int:
+        """All but a last row that would have a low block to itself."""
+        f, low = self.f, self._low_height(min(self.width, self.blocking.panel))
+        # Beside others, that row should take each panel of a large weight while it is near.
+        left = (
+            self.rows
+            if _has_large_weight(self.node)
+            else f.rest(f.rest(self.rows, BLOCK_ROWS), low)
+        )
+        if isinstance(left, int):
+            return f.add(self.rows, -(left == 1))
+        return f.add(self.rows, f.select(f.compare("eq", left, 1), -1, 0))
+
+    def _low_height(self, width: int) -> int:
+        """With too few sums in flight, two rows would take as long as four."""
+        return 4 if 4 * width <= _SUMS_IN_FLIGHT * self.tile.lanes else 2
+
+    def _write_tall(self, column: Int, width: int) -> Int:
         """The tall blocks of one panel. Gives how many rows they cover."""
         height = BLOCK_ROWS * (2 if 2 * width <= self.blocking.panel else 1)
         tall = self.f.times(self.f.over(self.rows, height), height)
@@ -90,6 +102,12 @@ class Product:
             with self.f.loop(0, tall, height) as row:
                 self._block(row, height, column, width)
         return tall
+
+    def _write_low(self, first: Int, stop: Int, column: Int, width: int) -> None:
+        f, height = self.f, self._low_height(width)
+        with f.loop(first, stop, height) as row:
+            used = f.least(f.binary("sub", stop, row), height)
+            self._block(row, height, column, width, used)
 
     def _write_by_rows(self) -> Int:
         """The tall blocks of all panels. Gives how many rows they cover."""
@@ -105,11 +123,16 @@ class Product:
         is_brief = self.form != "tn" and not is_long_product(self.tile.kernel)
         return leaves and is_brief and self.width > 2 * self.blocking.panel
 
-    def _block(self, row: Int, height: int, column: Int, width: int) -> None:
-        """Every block adds a sum's terms in the same order, so a row's place changes no bit."""
+    def _block(
+        self, row: Int, height: int, column: Int, width: int, used: Int | None = None
+    ) -> None:
+        """Every block adds a sum's terms in the same order, so a row's place changes no bit.
+
+        If only some rows are `used`, the last of those stands in for the others.
+        """
         tile, f = self.tile, self.f
         sums = [ir.splat(tile.lanes, self.scalar, 0)] * (height * -(-width // tile.lanes))
-        left, steps = self._left_rows(row), f.over(self.terms, self.depth)
+        left, steps = self._left_rows(row, height, used), f.over(self.terms, self.depth)
 
         def accumulate(first: Int, stop: Int) -> None:
             with f.loop(first, stop, carried=sums) as step:
@@ -119,7 +142,7 @@ class Product:
                     self._prefetch_right(row, height, step, column, width)
 
         with self._in_runs(sums, steps) as (first, stop):
-            if self.far and height >= BLOCK_ROWS:
+            if self.far and height >= BLOCK_ROWS and not self.fetches_next_panel:
                 # A row's prefetches at a time: all at once, they would hold up the sums.
                 share = f.over(f.binary("sub", stop, first), height + 2)
                 with f.loop(0, height, carried=sums) as i:
@@ -131,7 +154,9 @@ class Product:
                 accumulate(first, stop)
         if isinstance(self.terms, int) and self.terms % self.depth:
             self._accumulate(sums, left, steps, column, width, self.terms % self.depth)
-        self._finish([self._gather_depth(total) for total in sums], row, height, column, width)
+        self._finish(
+            [self._gather_depth(total) for total in sums], row, height, column, width, used
+        )
 
     @contextmanager
     def _in_runs(self, sums: list[Value], steps: Int) -> Iterator[tuple[Int, Int]]:
@@ -151,7 +176,13 @@ class Product:
                 for i, total in enumerate(sums):
                     f.store(total, f.offset(totals, type_, i))
 
-    def _left_rows(self, row: Int) -> Value:
+    def _left_rows(self, row: Int, height: int, used: Int | None) -> list[Value]:
+        f, first = self.f, self._left_row(row)
+        apart = 1 if self.form == "tn" else self.tile.layout.stride(self.a)
+        lines = (i if used is None or not i else f.least(f.add(used, -1), i) for i in range(height))
+        return [f.offset(first, self.scalar, f.times(line, apart)) for line in lines]
+
+    def _left_row(self, row: Int) -> Value:
         if self.by_tile:
             return self.tile.address(self.a, 0, row)
         if self.form == "tn":
@@ -159,14 +190,12 @@ class Product:
         return self.tile.address(self.a, row)
 
     def _accumulate(
-        self, sums: list[Value], left: Value, step: Int, column: Int, width: int, terms: int
+        self, sums: list[Value], left: list[Value], step: Int, column: Int, width: int, terms: int
     ) -> None:
-        f, stride = self.f, self.tile.layout.stride(self.a)
-        by_row, by_step = (1, stride) if self.form == "tn" else (stride, self.depth)
-        right = self._right(step, column, width)
-        left = f.offset(left, self.scalar, f.times(step, by_step))
-        for i in range(len(sums) // len(right)):
-            a = self._left(f.offset(left, self.scalar, i * by_row), terms)
+        f, right = self.f, self._right(step, column, width)
+        along = f.times(step, self.tile.layout.stride(self.a) if self.form == "tn" else self.depth)
+        for i, start in enumerate(left):
+            a = self._left(f.offset(start, self.scalar, along), terms)
             for j, b in enumerate(right, i * len(right)):
                 if self.a.op == "paired":
                     sums[j] = bfloat16.multiply_add(f, a, b, sums[j])
@@ -236,10 +265,12 @@ class Product:
             total = f.binary("fadd", f.shuffle(total, total, even), f.shuffle(total, total, odd))
         return total
 
-    def _finish(self, sums: list[Value], row: Int, height: int, column: Int, width: int) -> None:
+    def _finish(
+        self, sums: list[Value], row: Int, height: int, column: Int, width: int, used: Int | None
+    ) -> None:
         tile, f, panel = self.tile, self.f, self.blocking.panel
         vectors = len(sums) // height
-        if cost(tile.kernel) <= _UNROLLED_COST:
+        if used is None and cost(tile.kernel) <= _UNROLLED_COST:
             for first in range(0, width, panel):
                 shared: Vectors = {}
                 for i in range(height):
@@ -253,7 +284,9 @@ class Product:
         parked = f.allocate(type_, len(sums))
         for i, total in enumerate(sums):
             f.store(total, f.offset(parked, type_, i))
-        with tile.count(0, height) as line:
+        with tile.count(0, used or height) as line:
+            if self.fetches_next_panel and width == panel:
+                self._prefetch_far(f.add(row, line), f.add(column, panel), panel)
             for piece, span in tile.pieces(width, panel):
                 at = f.offset(
                     parked, type_, f.add(f.times(line, vectors), f.over(piece, tile.lanes))
@@ -262,13 +295,3 @@ class Product:
                     f.load(type_, f.offset(at, type_, j)) for j in range(-(-span // tile.lanes))
                 ]
                 self.epilogue.write_panel(f.add(row, line), f.add(column, piece), span, part)
-
-
-def write_product(tile: Tile, n: Node) -> None:
-    if n.attr == "nt" and is_optional(n.args[1]):
-        with tile.f.when(is_repaid := unpacked.is_repaid(tile, n.args[1])):
-            Product(tile).write()
-        tile.f.return_if(is_repaid)
-        unpacked.Unpacked(tile, n).write()
-    else:
-        Product(tile).write()

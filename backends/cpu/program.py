@@ -37,7 +37,7 @@ class Program:
     """Machine code for a graph.
 
     The inputs named in `padded` come from `memory.allocate`; others are contiguous. The outputs
-    named in `in_place` overwrite the inputs of their names.
+    named in `in_place` overwrite the inputs of their names. `for_few_rows` changes only its speed.
     """
 
     def __init__(
@@ -45,10 +45,11 @@ class Program:
         graph: Graph,
         padded: frozenset[str] = frozenset(),
         in_place: frozenset[str] = frozenset(),
+        for_few_rows: bool = False,
     ) -> None:
         self.captured: dict[str, Matrix] = {}
         graph = rewrite(graph, self._as_input)
-        source = _first_equal(_Source(graph, padded, in_place, host.target()))
+        source = _first_equal(_Source(graph, padded, in_place, host.target(), for_few_rows))
         self.interface, self.library = source.compiled()
         self.outputs = set(graph) - in_place
         self.in_place = in_place
@@ -96,11 +97,16 @@ class _Source:
     """What a compilation depends on. Equal sources give equal code."""
 
     def __init__(
-        self, graph: Graph, padded: frozenset[str], in_place: frozenset[str], target: host.Target
+        self,
+        graph: Graph,
+        padded: frozenset[str],
+        in_place: frozenset[str],
+        target: host.Target,
+        for_few_rows: bool,
     ) -> None:
-        self.arguments = graph, padded, in_place, target
+        self.arguments = graph, padded, in_place, target, for_few_rows
         self.target = target
-        self.key = repr((graph.listing(), sorted(padded), sorted(in_place), target))
+        self.key = repr((graph.listing(), sorted(padded), sorted(in_place), target, for_few_rows))
         self._lock = ForkSafeLock()
         self._compiled: tuple[Interface, jit.Library] | None = None
 

@@ -15,6 +15,8 @@ from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import COSTLY, FOLDS, GRAIN, Kernel
 
 Vectors = dict[Node, Sequence[Value]]
+Places = Sequence[tuple[Int, Mask]]
+"""The first column and the mask of each vector."""
 
 
 def cost(kernel: Kernel) -> int:
@@ -65,6 +67,15 @@ class Epilogue:
         # A row of several panels is reduced through a running vector in memory.
         several = self.kernel.width > tile.blocking.panel
         self.running = [n for n in self.folds if n.op != "partial" and several]
+        self._guard = next((n.args[0] for n in self.plain if self._is_guarded_update(n)), None)
+
+    def _is_guarded_update(self, n: Node) -> bool:
+        """Whether an input is replaced on a condition for each element, which will seldom fail."""
+        if n.op != "where" or n not in self.tile.layout.buffers:
+            return False
+        guard, _, old = n.args
+        is_in_place = old.op == "input" and old.attr == self.tile.layout.buffers[n].name
+        return is_in_place and guard in self.kernel.computes
 
     @contextmanager
     def reductions(self) -> Iterator[None]:
@@ -73,7 +84,7 @@ class Epilogue:
         for node in self.folds:
             if node.op == "partial":
                 with tile.count(0, tile.rows, GRAIN) as row:
-                    for column, _ in tile.pieces(node.width, tile.lanes):
+                    for column, _ in tile.columns(tile.lanes):
                         pointer = tile.address(node, row, column)
                         tile.store(neutral(node, tile.lanes), pointer, self._partial_mask)
         for node in self.running:
@@ -103,32 +114,60 @@ class Epilogue:
         values = dict(shared or {})
         if self.kernel.head is not None:
             values[self.kernel.head] = products[: len(places)]
-        self._evaluate(values, row, places, down=False)
+        for case in self._cases(values, row, places):
+            self._evaluate(self.steps, case, row, places)
+            self._store(case, row, places)
+            for node in self.folds:
+                self._fold_panel(node, case[node.args[0]], row, places, width)
         if shared is not None:
-            same = (n for n in self.steps if n.rows == 1 and n not in self.kernel.computes)
+            same = (n for n in values if n.rows == 1 and n not in self.kernel.computes)
             shared.update({n: values[n] for n in same})
-        for node in self.folds:
-            terms = list(zip(values[node.args[0]], places, strict=True))
-            if node.op == "partial":
-                for term, (at, _) in terms:
-                    pointer, mask = tile.address(node, row, at), self._partial_mask
-                    total = fold(f, node, tile.load(node.dtype, pointer, mask), term)
-                    tile.store(total, pointer, mask)
-                continue
-            masked = [self._masked(node, term, mask) for term, (_, mask) in terms]
-            total = reduce(partial(fold, f, node), masked)
-            if node in self.running:
-                pointer = self._running(node, row)
-                tile.store(fold(f, node, tile.load(node.dtype, pointer), total), pointer)
-            else:
-                f.store(fold_lanes(f, node, total, min(width, tile.lanes)), tile.address(node, row))
+
+    def _cases(self, values: Vectors, row: Int, places: Places) -> Iterator[Vectors]:
+        """What is known in each branch. Where the guard holds in every lane, nothing is blended."""
+        if self._guard is None:
+            yield values
+            return
+        f, true = self.f, ir.splat(self.tile.lanes, "i1", True)
+        self._evaluate(self.steps[: self.steps.index(self._guard) + 1], values, row, places)
+        held = (
+            holds if mask is None else f.select(mask, holds, true)
+            for holds, (_, mask) in zip(values[self._guard], places, strict=True)
+        )
+        for is_usual in f.either(f.across("and", reduce(partial(f.binary, "and"), held))):
+            if is_usual:
+                yield values | {self._guard: [true] * len(places)}
+            else:  # old values are loaded again, so that they need not hold registers
+                yield {n: vectors for n, vectors in values.items() if n in self.kernel.computes}
+
+    def _fold_panel(
+        self, node: Node, terms: Sequence[Value], row: Int, places: Places, width: int
+    ) -> None:
+        tile, f = self.tile, self.f
+        if node.op == "partial":
+            for term, (column, _) in zip(terms, places, strict=True):
+                pointer, mask = tile.address(node, row, column), self._partial_mask
+                tile.store(fold(f, node, tile.load(node.dtype, pointer, mask), term), pointer, mask)
+            return
+        if node in self.running and set(terms) == {neutral(node, tile.lanes)}:
+            return
+        masked = [self._masked(node, t, mask) for t, (_, mask) in zip(terms, places, strict=True)]
+        # Panel by panel, so that a sweep gives the bits that a product's epilogue does.
+        size, folded = tile.blocking.panel_vectors, partial(reduce, partial(fold, f, node))
+        totals = [folded(masked[i : i + size]) for i in range(0, len(masked), size)]
+        if node in self.running:
+            pointer = self._running(node, row)
+            tile.store(folded([tile.load(node.dtype, pointer), *totals]), pointer)
+        else:
+            f.store(fold_lanes(f, node, totals[0], min(width, tile.lanes)), tile.address(node, row))
 
     def write_column(self, row: Int) -> None:
         """In a kernel one column wide, a vector of rows."""
         tile, f = self.tile, self.f
         mask = tile.mask(tile.rows if row == 0 else f.binary("sub", tile.rows, row))
         values: Vectors = {}
-        self._evaluate(values, row, [(0, mask)], down=True)
+        self._evaluate(self.steps, values, row, [(0, mask)], down=True)
+        self._store(values, row, [(0, mask)])
         for node in self.folds:
             part = fold_lanes(
                 f, node, self._masked(node, values[node.args[0]][0], mask), tile.lanes
@@ -140,17 +179,19 @@ class Epilogue:
         return term if mask is None else self.f.select(mask, term, neutral(node, term.lanes))
 
     def _evaluate(
-        self, values: Vectors, row: Int, places: Sequence[tuple[Int, Mask]], down: bool
+        self, steps: list[Node], values: Vectors, row: Int, places: Places, down: bool = False
     ) -> None:
-        """Compute every value before any is stored: an update may overwrite what it reads."""
-        for node in self.steps:
+        for node in (n for n in steps if n not in values):
             if node in self.kernel.computes:
                 operands = [values[arg] for arg in node.args]
                 values[node] = arithmetic.compute(self.f, node, operands, self.tile.layout.target)
-            elif node not in values and node.width == 1:
+            elif node.width == 1:
                 values[node] = [self._fetch(node, row, *places[0], down)] * len(places)
-            elif node not in values:
+            else:
                 values[node] = [self._fetch(node, row, *place, down) for place in places]
+
+    def _store(self, values: Vectors, row: Int, places: Places) -> None:
+        """Only once every value is computed: an update may overwrite what another reads."""
         for node in self.plain:
             for value, (column, mask) in zip(values[node], places, strict=True):
                 self.tile.store(value, self.tile.address(node, row, column), mask)

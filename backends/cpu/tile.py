@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.ir import Function, Int, Module, Value
-from mlpcore.backends.cpu.layout import Blocking, Layout
+from mlpcore.backends.cpu.layout import Blocking, ColumnJob, Layout
 from mlpcore.backends.graph.nodes import Axis, Node, Rows
 from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel
@@ -43,6 +43,11 @@ class Tile:
         if isinstance(job.rows, int) and job.rows == 1:
             self.start, self.rows = 0, 1
         self.operands: dict[Operand, Value] = {}
+        self.share: tuple[Int, Int] | None = None
+        """In a `ColumnJob`, the bounds of the tile's columns."""
+        if isinstance(job, ColumnJob):
+            self.share = self.start, self.f.add(self.start, self.rows)
+            self.start, self.rows = 0, self.length(job.rows)
         floats = {n.dtype for n in kernel.computes} & set(FLOATS)
         dtype = kernel.head.dtype if kernel.head else max(floats, default="float32")
         self.blocking = Blocking.of(kernel.width, dtype, layout.target)
@@ -122,6 +127,19 @@ class Tile:
                 yield column, step
         if whole < width:
             yield whole, width - whole
+
+    def columns(self, step: int) -> Iterator[tuple[Int, int]]:
+        """The `pieces` of the kernel's width that are in this tile."""
+        if self.share is None:
+            yield from self.pieces(self.kernel.width, step)
+            return
+        f, (first, stop), remainder = self.f, self.share, self.kernel.width % step
+        whole = self.kernel.width - remainder
+        with f.loop(first, f.least(stop, whole), step) as column:
+            yield column, step
+        if remainder:
+            with f.when(f.compare("sgt", stop, whole)):
+                yield whole, remainder
 
     @contextmanager
     def count(self, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:

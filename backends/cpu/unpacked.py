@@ -6,7 +6,7 @@ the lanes of each must be added up at the end: on a large batch, that costs more
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.ir import Int, Value
-from mlpcore.backends.cpu.layout import BLOCK_ROWS, Blocking
+from mlpcore.backends.cpu.layout import BLOCK_ROWS, LINE_BYTES, Blocking, itemsize
 from mlpcore.backends.cpu.sweeps import Epilogue
 from mlpcore.backends.cpu.tile import Tile
 from mlpcore.backends.graph.nodes import Node
@@ -38,7 +38,7 @@ class Unpacked:
     def write(self) -> None:
         tile, f, epilogue = self.tile, self.f, Epilogue(self.tile)
         with epilogue.reductions():
-            for column, width in tile.pieces(self.width, tile.blocking.panel):
+            for column, width in tile.columns(tile.blocking.panel):
                 with f.loop(0, tile.rows, BLOCK_ROWS) as row:
                     height = f.least(f.binary("sub", tile.rows, row), BLOCK_ROWS)
                     self._park(row, height, column, width)
@@ -82,12 +82,19 @@ class Unpacked:
         left_over = self.a.width % tile.lanes
         with f.loop(0, self.a.width - left_over, tile.lanes, carried=sums) as at:
             accumulate(at, tile.lanes)
+            self._prefetch_next_panel(rights[0], f.times(at, columns), columns * tile.lanes)
         if left_over:
             accumulate(self.a.width - left_over, left_over)
         for number, start in enumerate(range(0, len(sums), self.group)):
             i, j = divmod(number, count)
             place = self._place(f.add(line, i), f.add(group, j))
             f.store(self._merged(sums[start : start + self.group]), place)
+
+    def _prefetch_next_panel(self, right: Value, done: Int, count: int) -> None:
+        """As many elements as a step reads, from the same rows of B a panel further on."""
+        panel = self.tile.blocking.panel * self.tile.layout.stride(self.b)
+        for ahead in range(panel, panel + count, LINE_BYTES // itemsize(self.dtype)):
+            self.f.prefetch(self.f.offset(right, self.scalar, self.f.add(done, ahead)), level=2)
 
     def _place(self, line: Int, group: Int) -> Value:
         return self.f.offset(

@@ -20,11 +20,11 @@ from mlpcore.backends.graph.stages import LEAVES, assign_stages, batch_free, is_
 GRAIN = 16
 # In operations. A compiler's time for one kernel grows faster than its length.
 FULL_KERNEL = 128
-# A code generator may introduce "fma", which is a·b + c, and "tile_sum", "segment_sum" or
-# "from_strips", which finish a product that was formed in parts.
+# A code generator may introduce "fma", which is a·b + c, and "tile_sum" or "segment_sum",
+# which finish a product that was formed in parts.
 POINTWISE = prim.ELEMENTWISE | {"fma"}
 FOLDS = prim.REDUCTIONS | {"partial"}
-PRODUCTS = frozenset({"matmul", "tile_sum", "segment_sum", "from_strips"})
+PRODUCTS = frozenset({"matmul", "tile_sum", "segment_sum"})
 COSTLY = prim.TRANSCENDENTAL | {"divide", "sqrt"}
 
 

@@ -51,7 +51,7 @@ class ArrayEpochs:
         self.batches = self.full_batches + bool(self.last_rows)
 
         self.place: Place = problem.place(self.task, data, self.size)
-        self.trainer = problem.trainer(self.task, optimizer, self.place)
+        self.trainer = problem.trainer(self.task, optimizer, self.place, self.size)
         most = max(1, min(self.full_batches, self.trainer.steps_in_a_call(self.size)))
         self.tables = Tables(data, self.place, self.size, most, problem.company)
         self._orders = {axis: self._order(axis) for axis in data.totals}

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from mlpcore.backends import programs
-from mlpcore.backends.cpu import host
-from mlpcore.backends.dispatch import Place, beside
+from mlpcore.backends.cpu import few_rows, host
+from mlpcore.backends.dispatch import CPU, Place, beside
 from mlpcore.backends.graph.cutting import looks_up_rows
 from mlpcore.backends.graph.nodes import Rows
 from mlpcore.backends.locks import ForkSafeLock
@@ -137,8 +137,14 @@ class Problem:
         first = data.columns[0].values if data.columns else None
         return placement.place or placement.choose(first, task.work(rows) > GPU_STEP_WORK)
 
-    def trainer(self, task: Task, optimizer: Optimizer, place: Place) -> Trainer:
+    def trainer(
+        self, task: Task, optimizer: Optimizer, place: Place, rows: Mapping[Rows, int]
+    ) -> Trainer:
+        """For batches that mostly have these sizes."""
         compiled = self.compiled
+        if place is CPU and isinstance(compiled, programs.Everywhere):
+            is_few = max(rows.values(), default=0) <= few_rows.MOST_ROWS
+            compiled = replace(compiled, for_few_rows=is_few)
         objective = tuple(task.graph.items()), task.learned, task.hidden
         where = place.key, compiled, host.target(), self.ranks.key
         key = "trainer", objective, optimizer.structure, where

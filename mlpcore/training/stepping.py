@@ -68,7 +68,7 @@ class Stepper:
     def _bind(self, task: Task, data: Dataset, optimizer: Optimizer) -> tuple[Steps, list[str]]:
         place = self.problem.place(task, data, data.lengths)
         tables = {c.name: place.zeros(c.values.shape, c.dtype) for c in data.columns}
-        trainer = self.problem.trainer(task, optimizer, place)
+        trainer = self.problem.trainer(task, optimizer, place, data.lengths)
         steps = Steps(trainer, task.stores, self.problem.model.clock, tables, data.lengths, 1)
         for axis, length in data.lengths.items():
             steps.write(order_name(axis), np.arange(length))

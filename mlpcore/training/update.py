@@ -117,9 +117,10 @@ class _Guard:
         alike = [v for v in values.values() if v.shape == first.shape]
         keep = self.allowed
         if first.node.dtype in prim.FLOATS:
-            finite = xp.isfinite(sum(alike[1:], first))
-            keep = finite & self.allowed
-            self.refused += xp.sum(xp.where(finite, 0, xp.astype(self.allowed, first.dtype)))
+            # One comparison for each element tests both.
+            bound = xp.astype(xp.where(self.allowed, xp.inf, 0.0), first.dtype)
+            keep = xp.abs(sum(alike[1:], first)) < bound
+            self.refused += xp.sum(xp.where(keep, 0, xp.astype(self.allowed, first.dtype)))
         for name, value in values.items():
             old = placeholder(name, value.shape, value.node.dtype)
             condition = keep if value.shape == first.shape else self.allowed

@@ -83,6 +83,8 @@ def check(seed):
     signal.alarm(_PATIENCE)
     os.environ["MLPCORE_VECTOR_BITS"] = str((128, 256, 512)[seed % 3])
     guards.install(at_end=seed % 7 < 5, apart=seed % 4 < 2)
+    if seed % 5 < 2:
+        guards.count_all_weights_as_large()
     if seed % 11 == 5:  # cut into short pieces, as the code of a deep network is
         schedule.FULL_KERNEL, codegen._LONG_FUNCTION = 6, 40
     make, arguments = case(seed)

@@ -73,13 +73,15 @@ def install(at_end, apart):
     # Every stage is then worth sharing among all the threads.
     codegen._cost = lambda job, target: (threads._WORK_PER_THREAD, 0, 1)
     if apart:
-        # Smaller networks then take the paths that are meant for large weights.
-        products._LARGE_WEIGHT_BYTES = 0
-        few_rows.is_worthwhile = lambda graph, _: any(map(products.has_large_weight, graph.nodes()))
         codegen.Layout, codegen.Tile = _ApartLayout, _apart_tile(at_end)
     memory_of = functools.cache(_rooms if apart else functools.partial(_scratch, at_end=at_end))
     program.Program.bind = lambda *arguments: _GuardedFrame(*arguments, at_end, memory_of)
     program.Program.take_spare = lambda self, lengths: None
+
+
+def count_all_weights_as_large():
+    products._LARGE_WEIGHT_BYTES = few_rows._LEAST_WIDTH = few_rows._LEAST_BYTES = 0
+    few_rows.is_worthwhile = lambda graph, target: True
 
 
 class _ApartLayout(Layout):

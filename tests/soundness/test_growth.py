@@ -21,7 +21,7 @@ class Found(Exception):
 def generate(monkeypatch):
     """The text and interface of a network's training step, and the Python calls that made them."""
 
-    def stop(self, graph, padded, in_place):
+    def stop(self, graph, padded, in_place, for_few_rows):
         raise Found(graph, padded, in_place)
 
     def generated(widths, norm):

@@ -6,19 +6,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mlpcore import MLP, SGD, Ensemble, Layer, Sequential
-from mlpcore.backends.cpu import few_rows
+from mlpcore import MLP, SGD, Adam, Ensemble, Layer, Sequential
+from mlpcore.backends import cache
+from mlpcore.backends.cpu import few_rows, program
 
-X = np.random.default_rng(0).standard_normal((41, 300))
+X = np.random.default_rng(0).standard_normal((77, 300))
 
 
 @pytest.fixture
 def strips(monkeypatch):
-    """The graphs that were rewritten. These weights count as large whatever the cache's size."""
-    rewritten, in_strips = [], few_rows.in_strips
+    """The schedules that were cut. These weights count as large whatever the cache's size."""
+    cut, by_columns = [], few_rows.by_columns
     monkeypatch.setattr(few_rows, "is_worthwhile", lambda graph, target: True)
-    monkeypatch.setattr(few_rows, "in_strips", lambda *a: rewritten.append(a) or in_strips(*a))
-    return rewritten
+    monkeypatch.setattr(few_rows, "by_columns", lambda s: cut.append(s) or by_columns(s))
+    monkeypatch.setattr(cache, "cached", lambda key, build: build())
+    monkeypatch.setattr(program, "_first_equal", lambda source: source)
+    return cut
 
 
 def test_each_row_has_the_bits_that_it_has_in_a_large_batch(strips, vector_bits, dtype):
@@ -29,6 +32,28 @@ def test_each_row_has_the_bits_that_it_has_in_a_large_batch(strips, vector_bits,
     for rows in range(1, few_rows.MOST_ROWS + 2):
         for x in (X[:rows], X[:rows].astype(dtype)):
             np.testing.assert_array_equal(net(x), whole[:rows])
+    assert len(strips) == 1
+
+
+@pytest.mark.parametrize(("norm", "dropout"), [(None, 0.2), ("layer", 0), ("batch", 0)])
+def test_training_has_the_bits_that_it_has_by_rows(strips, monkeypatch, vector_bits, norm, dropout):
+    def trained():
+        net = MLP([300, 130, 270, 3], "tanh", norm, dropout=dropout, seed=0)
+        for rows in (2, 3, 5, 16, 17, 34, 48):
+            net.step(X[:rows], X[:rows, :3], optimizer=Adam(0.01))
+        return net.state_dict()
+
+    by_columns = trained()
+    monkeypatch.setattr(few_rows, "MOST_ROWS", 0)
+    np.testing.assert_equal(by_columns, trained())
+    assert len(strips) == 1
+
+
+def test_an_epochs_last_rows_compile_nothing_more(strips):
+    net = MLP([300, 140, 2], seed=0)
+    net.fit(X, X[:, :2], epochs=1, batch_size=len(X) - 5)
+    assert not strips
+    net.fit(X, X[:, :2], epochs=1, batch_size=8)
     assert len(strips) == 1
 
 
@@ -47,7 +72,7 @@ def test_both_kinds_of_call_follow_the_weights(strips):
 
 @pytest.mark.parametrize("widths", [[300, 600, 600, 2], [300, 2000, 2], [300, 2000]])
 def test_threads_may_call_at_once(strips, widths):
-    """With one large weight, the strips are all that a call keeps between its stages."""
+    """With one layer, a call keeps nothing between its stages."""
     net, x = MLP(widths, seed=0), X.astype("float32")
     whole = net(x)
     with ThreadPoolExecutor(4) as pool:
