@@ -58,6 +58,7 @@ class JobEntry:
     stage: int
     axis: Axis
     grain: int
+    fine_grain: int
     tile_rows: int
     """0 where `fixed_tiles` decides."""
     cost: int
@@ -111,6 +112,7 @@ def generate(
                 job.stage,
                 _tiled_axis(job),
                 tiling.grain,
+                tiling.fine_grain,
                 0 if tiling.fixed else tiling.rows,
                 *_cost(job, target),
             )

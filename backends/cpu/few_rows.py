@@ -19,8 +19,9 @@ _LEAST_WIDTH, _LEAST_BYTES = 64, 128 << 10
 
 
 def is_worthwhile(graph: Graph, target: Target) -> bool:
-    """Weights that stay in one core's cache are read faster than threads can meet."""
-    return sum(weight_bytes(n) for n in graph.nodes() if _is_shared(n)) > target.l2_bytes
+    """Weights that stay well within one core's cache are read faster than threads can meet."""
+    gains = (weight_bytes(n) - _LEAST_BYTES for n in graph.nodes() if _is_shared(n))
+    return sum(gains) > target.l2_bytes // 2
 
 
 def _is_shared(n: Node | None) -> bool:

@@ -107,6 +107,8 @@ class ColumnJob(Job):
 class Tiling:
     grain: int
     """Tiles start at multiples of this many rows."""
+    fine_grain: int
+    """Or of this many, where each thread has just one: then even shares matter most."""
     rows: int
     scratch_bytes: int
     fixed: bool
@@ -159,7 +161,7 @@ class Layout:
             (kernel,) = job.kernels
             assert kernel.head is not None
             strip = STRIP_VECTORS * Blocking.of(kernel.width, kernel.head.dtype, self.target).lanes
-            return Tiling(strip, round_up(kernel.width, strip), 0, False)
+            return Tiling(strip, strip, round_up(kernel.width, strip), 0, False)
         starts, row_bytes = self._share_scratch(job)
         stored = {n.op for kernel in job.kernels for n in kernel.stores}
         grain = GRAIN if stored & {"partial", "panels"} else 2 * BLOCK_ROWS
@@ -185,7 +187,7 @@ class Layout:
             rows = min(rows, round_up(job.rows, grain))
         for key, start in starts.items():
             self.offsets[key] = start * rows
-        return Tiling(grain, rows, row_bytes * rows, fixed)
+        return Tiling(grain, grain if grain == GRAIN else 2, rows, row_bytes * rows, fixed)
 
     def _share_scratch(self, job: Job) -> tuple[dict[Node | tuple[Kernel, Node], int], int]:
         """Places, in bytes for one row, which are reused after their last reader."""

@@ -88,7 +88,7 @@ class Program:
         for stage in stages:
             words.append(len(stage))
             for job, function in stage:
-                words += [function, slots[job.axis], job.grain, job.tile_rows // job.grain]
+                words += [function, slots[job.axis], job.grain, job.fine_grain, job.tile_rows]
                 words += [job.cost, job.batch_cost, slots[job.batch_axis]]
         return np.array(words, np.int64)
 
@@ -140,7 +140,9 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
     interface = Interface(
         tuple(Buffer(name, axis(rows), *rest) for name, rows, *rest in buffers),
         tuple(map(axis, axes)),
-        tuple(JobEntry(s, axis(a), g, t, c, more, axis(by)) for s, a, g, t, c, more, by in jobs),
+        tuple(
+            JobEntry(stage, axis(rows), *rest, axis(batch)) for stage, rows, *rest, batch in jobs
+        ),
         setup,
         scratch,
         tuple(working),

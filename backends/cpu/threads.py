@@ -11,7 +11,10 @@ from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import NULL, Function, Int, Module, Value, typed
 from mlpcore.backends.cpu.layout import fixed_tiles
 
-JOB = ("function", "rows_slot", "grain", "most_grains", "cost", "batch_cost", "batch_slot")
+JOB = (
+    *("function", "rows_slot", "grain", "fine_grain", "tile_rows"),
+    *("cost", "batch_cost", "batch_slot"),
+)
 SLOT = (
     *("state", "stage", "frame", "team", "next", "scratch", "scratch_bytes", "lock", "pool"),
     *("busy", "threads", "started"),  # in the first slot only
@@ -105,12 +108,11 @@ def _run_task(f: Function) -> Function:
     remaining = [task]
     with f.loop(0, word(f, stage, 0), carried=remaining) as index:
         job = _job(f, stage, index)
-        rows, grain = word(f, frame, job["rows_slot"]), job["grain"]
+        rows, fixed = word(f, frame, job["rows_slot"]), f.compare("eq", job["tile_rows"], 0)
+        each = f.over_up(rows, f.times(f.intrinsic("smax", job["tile_rows"], 1), team))
+        tiles = f.select(fixed, fixed_tiles(f, rows), f.times(each, team))
+        grain = f.select(f.compare("eq", each, 1), job["fine_grain"], job["grain"])
         grains = f.over_up(rows, grain)
-        fixed = f.compare("eq", job["most_grains"], 0)
-        most = f.intrinsic("smax", job["most_grains"], 1)
-        even_shares = f.times(f.over_up(grains, f.times(most, team)), team)
-        tiles = f.select(fixed, fixed_tiles(f, rows), even_shares)
         first, stop = (f.over_up(f.times(tiles, f.add(owner, k)), team) for k in (0, 1))
         share = f.binary("sub", stop, first)
         with f.when(f.compare("slt", remaining[0], share)):
@@ -205,7 +207,7 @@ def _run_stage(f: Function, target: Target) -> Function:
         rows = word(f, frame, job["rows_slot"])
         for_batch = f.times(job["batch_cost"], word(f, frame, job["batch_slot"]))
         work = f.times(rows, f.add(job["cost"], for_batch))
-        pieces = f.over_up(rows, job["grain"])
+        pieces = f.over_up(rows, job["fine_grain"])
         totals[:] = f.binary("add", totals[0], work), f.intrinsic("smax", totals[1], pieces)
     most = f.least(f.least(_slot(f, pool, 0)["threads"], allowed), totals[1])
     wanted = f.clamp(f.over(totals[0], _WORK_PER_THREAD), 1, most)
