@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mlpcore.backends.graph.recorded import Recorded, placeholder
 # Above this size the reduction of an angle runs out of digits, and the C library takes over.
 LARGEST_ANGLE = 2.0**22
 
+_LONG_SERIES = 10
 # Beyond these, eˣ is 0 or infinite.
 _EXP_RANGE = {"float32": (-104, 89), "float64": (-746, 710)}
 _LN2 = Fraction(0xB17217F7D1CF79ABC9E3B39803F2F6AF, 1 << 128)
@@ -42,71 +44,96 @@ def _reinterpret(x: Recorded) -> Recorded:
     return Recorded(node("reinterpret", (x.node,), x.node.shape, other[x.node.dtype]))
 
 
-def _two_to(n: Recorded) -> Recorded:
-    """2ⁿ for a whole n in the normal range: adding 2^mantissa leaves n in the low bits."""
-    info = np.finfo(n.dtype)
-    biased = n + float(2**info.nmant + info.maxexp - 1)
-    return _reinterpret(_reinterpret(biased) << info.nmant)
+def _series(x: Recorded, coefficients: list[float]) -> Recorded:
+    """A long one is two chains, which hide each other's latency."""
+    if len(coefficients) < _LONG_SERIES:
+        return cast(Recorded, polynomial(x, coefficients))
+    even, odd = (polynomial(x * x, coefficients[first::2]) for first in (0, 1))
+    return cast(Recorded, even + x * odd)
 
 
-def _exp_parts(x: Recorded, low: float, high: float) -> tuple[Recorded, Recorded]:
-    """n and q such that eˣ = 2ⁿ (1 + q), with x held between two bounds."""
+def _exp_parts(x: Recorded, low: float, high: float, bias: int) -> tuple[Recorded, ...]:
+    """n and q such that eˣ = 2ⁿ (1 + q), with x held between two bounds.
+
+    The third result is an integer whose low bits are n + `bias`.
+    """
     x = xp.minimum(xp.maximum(x, low), high)
-    n = xp.round(x * (1 / math.log(2)))
+    # A sum this large has no bits for a fraction.
+    offset = float(3 * 2 ** (np.finfo(x.dtype).nmant - 1) + bias)
+    rounded = x * (1 / math.log(2)) + offset
+    n = rounded - offset
     for piece in _pieces(_LN2, 40 if _double(x) else 15, 2):
         x = x - n * piece
     series = [1 / math.factorial(k) for k in range(2, 14 if _double(x) else 8)]
-    return n, x + x * x * polynomial(x, series)
+    return n, x + x * x * _series(x, series), _reinterpret(rounded)
 
 
 def exp(x: Recorded) -> Recorded:
-    n, q = _exp_parts(x, *_EXP_RANGE[x.node.dtype])
-    # Two factors reach the subnormal numbers and infinity.
-    half = xp.floor(0.5 * n)
-    scale = _two_to(half)
-    return (scale + scale * q) * _two_to(n - half)
+    info = np.finfo(x.dtype)
+    _, q, exponents = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=2 * (info.maxexp - 1))
+    # Two factors, each with half of n, reach the subnormal numbers and infinity.
+    first = (exponents << (info.nmant - 1)) & _bits(math.inf, x)
+    scale = _reinterpret(first)
+    return (scale + scale * q) * _reinterpret((exponents << info.nmant) - first)
 
 
 def _exp_by_scaling(x: Recorded) -> Recorded:
     """For a processor with an instruction for y · 2ⁿ."""
-    n, q = _exp_parts(x, *_EXP_RANGE[x.node.dtype])
+    n, q, _ = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=0)
     return Recorded(node("scale", ((1 + q).node, n.node), x.node.shape, x.node.dtype))
 
 
 def expm1(x: Recorded) -> Recorded:
-    n, q = _exp_parts(x, -40, _EXP_RANGE[x.node.dtype][1])
-    half = _two_to(n - 1)
+    info = np.finfo(x.dtype)
+    n, q, exponent = _exp_parts(x, -40, _EXP_RANGE[x.node.dtype][1], bias=info.maxexp - 2)
+    half = _reinterpret(exponent << info.nmant)
     return xp.copysign(xp.where(n == 0, q, 2 * (half * q + (half - 0.5))), x)
 
 
 def tanh(x: Recorded) -> Recorded:
-    n, q = _exp_parts(2 * xp.abs(x), 0, 40)
-    scale = _two_to(n)
+    info = np.finfo(x.dtype)
+    _, q, exponent = _exp_parts(2 * xp.abs(x), 0, 40, bias=info.maxexp - 1)
+    scale = _reinterpret(exponent << info.nmant)
     grown = scale * q + (scale - 1)
     return xp.copysign(grown / (grown + 2), x)
 
 
-def log(x: Recorded) -> Recorded:
-    info = np.finfo(x.dtype)
-    subnormal = x < float(info.tiny)
-    bits = _reinterpret(xp.where(subnormal, x * 2.0**info.nmant, x))
-    # x = 2ⁿ m, with m between √½ and √2.
-    root_half = np.sqrt(x.dtype.type(0.5)).view(bits.dtype).item()
-    exponent = (bits - root_half) >> info.nmant
-    f = _reinterpret(bits - (exponent << info.nmant)) - 1
-    n = xp.astype(xp.astype(exponent, xp.int32), x.dtype) - xp.where(subnormal, info.nmant, 0 * f)
+def _bits(number: float, like: Recorded) -> int:
+    return int(like.dtype.type(number).view(f"i{like.dtype.itemsize}"))
+
+
+def _exponent(x: Recorded) -> tuple[Recorded, Recorded]:
+    """n such that x / 2ⁿ is between √½ and √2, and what to take from x's bits to divide it so."""
+    places = np.finfo(x.dtype).nmant
+    above = _reinterpret(x) - _bits(math.sqrt(0.5), x)
+    return xp.astype(xp.astype(above >> places, xp.int32), x.dtype), above & -(1 << places)
+
+
+def _log_of_parts(x: Recorded, n: Recorded, f: Recorded) -> Recorded:
+    """The logarithm of x, which is about 2ⁿ (1 + f) if it is positive and finite."""
     s = f / (2 + f)
-    series = polynomial(s * s, [2 / k for k in range(3, 23 if _double(x) else 11, 2)])
+    series = _series(s * s, [2 / k for k in range(3, 23 if _double(x) else 11, 2)])
     high, low = _pieces(_LN2, 40 if _double(x) else 15, 2)
     result = n * high + (f - s * (f - s * s * series) + n * low)
     unusual = xp.where(x == 0, -math.inf, xp.where(x < 0, math.nan, x))
     return xp.where((x > 0) & (x < math.inf), result, unusual)
 
 
+def log(x: Recorded) -> Recorded:
+    info = np.finfo(x.dtype)
+    subnormal = x < float(info.tiny)
+    normal = xp.where(subnormal, x * 2.0**info.nmant, x)
+    n, shift = _exponent(normal)
+    f = _reinterpret(_reinterpret(normal) - shift) - 1
+    return _log_of_parts(x, xp.where(subnormal, n - info.nmant, n), f)
+
+
 def log1p(x: Recorded) -> Recorded:
-    whole = 1 + x
-    lost = xp.where((whole > 0) & (whole < math.inf), (x - (whole - 1)) / whole, 0)
-    return xp.copysign(log(whole) + lost, x)
+    n, shift = _exponent(whole := 1 + x)
+    # x and 1 are scaled apart, so that small x keeps its digits. 2⁻ⁿ itself could be subnormal.
+    one = 0.25 * _reinterpret(_bits(4, x) - shift)
+    f = _reinterpret(_reinterpret(x) - shift) + (one - 1)
+    return xp.copysign(_log_of_parts(whole, n, f), x)
 
 
 def _sine(x: Recorded, quarter_turns: int) -> Recorded:

@@ -132,17 +132,15 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
         text, interface = generate(*source.arguments)
         return json.dumps(astuple(interface)).encode() + b"\n" + jit.assemble(text, source.target)
 
-    def axis(value: int | list[str]) -> Axis:
-        return value if isinstance(value, int) else Rows(*value)
+    def with_axes(fields: list[Any]) -> list[Any]:
+        return [Rows(*field) if isinstance(field, list) else field for field in fields]
 
     description, _, code = cache.cached(source.key, build).partition(b"\n")
     buffers, axes, jobs, setup, scratch, working = json.loads(description)
     interface = Interface(
-        tuple(Buffer(name, axis(rows), *rest) for name, rows, *rest in buffers),
-        tuple(map(axis, axes)),
-        tuple(
-            JobEntry(stage, axis(rows), *rest, axis(batch)) for stage, rows, *rest, batch in jobs
-        ),
+        tuple(Buffer(*with_axes(buffer)) for buffer in buffers),
+        tuple(with_axes(axes)),
+        tuple(JobEntry(*with_axes(job)) for job in jobs),
         setup,
         scratch,
         tuple(working),
