@@ -52,25 +52,26 @@ def _series(x: Recorded, coefficients: list[float]) -> Recorded:
     return cast(Recorded, even + x * odd)
 
 
-def _exp_parts(x: Recorded, low: float, high: float, bias: int) -> tuple[Recorded, ...]:
-    """n and q such that eˣ = 2ⁿ (1 + q), with x held between two bounds.
-
-    The third result is an integer whose low bits are n + `bias`.
-    """
-    x = xp.minimum(xp.maximum(x, low), high)
-    # A sum this large has no bits for a fraction.
+def _nearest_whole(x: Recorded, bias: int) -> tuple[Recorded, Recorded]:
+    """n, and an integer whose low bits are n + `bias`. A sum this large has no fraction."""
     offset = float(3 * 2 ** (np.finfo(x.dtype).nmant - 1) + bias)
-    rounded = x * (1 / math.log(2)) + offset
-    n = rounded - offset
+    rounded = x + offset
+    return rounded - offset, _reinterpret(rounded)
+
+
+def _exp_parts(x: Recorded, low: float, high: float, bias: int) -> tuple[Recorded, ...]:
+    """With x held between two bounds, eˣ = 2ⁿ (1 + q). Gives q, then n as `_nearest_whole` does."""
+    x = xp.minimum(xp.maximum(x, low), high)
+    n, biased = _nearest_whole(x * (1 / math.log(2)), bias)
     for piece in _pieces(_LN2, 40 if _double(x) else 15, 2):
         x = x - n * piece
     series = [1 / math.factorial(k) for k in range(2, 14 if _double(x) else 8)]
-    return n, x + x * x * _series(x, series), _reinterpret(rounded)
+    return x + x * x * _series(x, series), n, biased
 
 
 def exp(x: Recorded) -> Recorded:
     info = np.finfo(x.dtype)
-    _, q, exponents = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=2 * (info.maxexp - 1))
+    q, _, exponents = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=2 * (info.maxexp - 1))
     # Two factors, each with half of n, reach the subnormal numbers and infinity.
     first = (exponents << (info.nmant - 1)) & _bits(math.inf, x)
     scale = _reinterpret(first)
@@ -79,23 +80,27 @@ def exp(x: Recorded) -> Recorded:
 
 def _exp_by_scaling(x: Recorded) -> Recorded:
     """For a processor with an instruction for y · 2ⁿ."""
-    n, q, _ = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=0)
+    q, n, _ = _exp_parts(x, *_EXP_RANGE[x.node.dtype], bias=0)
     return Recorded(node("scale", ((1 + q).node, n.node), x.node.shape, x.node.dtype))
 
 
 def expm1(x: Recorded) -> Recorded:
     info = np.finfo(x.dtype)
-    n, q, exponent = _exp_parts(x, -40, _EXP_RANGE[x.node.dtype][1], bias=info.maxexp - 2)
+    q, n, exponent = _exp_parts(x, -40, _EXP_RANGE[x.node.dtype][1], bias=info.maxexp - 2)
     half = _reinterpret(exponent << info.nmant)
     return xp.copysign(xp.where(n == 0, q, 2 * (half * q + (half - 0.5))), x)
 
 
 def tanh(x: Recorded) -> Recorded:
-    info = np.finfo(x.dtype)
-    _, q, exponent = _exp_parts(2 * xp.abs(x), 0, 40, bias=info.maxexp - 1)
-    scale = _reinterpret(exponent << info.nmant)
-    grown = scale * q + (scale - 1)
-    return xp.copysign(grown / (grown + 2), x)
+    """With |x| = n ln √2 + r, e²ʳ is a Padé fraction, which shares the division that tanh needs."""
+    info, order = np.finfo(x.dtype), 6 if _double(x) else 3
+    size = xp.minimum(xp.abs(x), 20)
+    n, exponent = _nearest_whole(size * (2 / math.log(2)), bias=info.maxexp - 2)
+    r, half = size - n * (math.log(2) / 2), _reinterpret(exponent << info.nmant)
+    terms = [2**k * math.comb(order, k) / math.perm(2 * order, k) for k in range(order + 1)]
+    even, odd = polynomial(r * r, terms[::2]), r + r * (r * r) * polynomial(r * r, terms[3::2])
+    grown = (half - 0.5) * (even + odd) + odd
+    return xp.copysign(grown / (grown + (even - odd)), x)
 
 
 def _bits(number: float, like: Recorded) -> int:
