@@ -1,5 +1,8 @@
-"""A dict for caches that must not grow."""
+"""Containers for caches that must not grow."""
 
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -16,3 +19,15 @@ class BoundedDict(dict[K, V]):
         super().__setitem__(key, value)
         if len(self) > self._most:
             del self[next(iter(self))]
+
+
+class Spares(deque[V]):
+    """The last few things given back. Whichever thread takes one has it to itself."""
+
+    def take(self, fits: Callable[[V], bool]) -> V | None:
+        with suppress(IndexError):  # another thread took the last
+            for _ in range(len(self)):
+                if fits(spare := self.popleft()):
+                    return spare
+                self.append(spare)
+        return None

@@ -1,10 +1,10 @@
 """Running a recorded network on users' arrays."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
+from mlpcore import card_shortcuts
 from mlpcore.architecture import ROWS, Architecture
 from mlpcore.backends import dispatch, programs
 from mlpcore.backends.cpu import results
@@ -13,6 +13,7 @@ from mlpcore.backends.dispatch import CPU, Array, Place
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.gradients import gradients, tangent
 from mlpcore.backends.graph.nodes import Graph
+from mlpcore.ids import check_ids
 from mlpcore.inputs import converted
 from mlpcore.native import NativeForward
 from mlpcore.placement import GPU_CALL_WORK, Placement
@@ -36,55 +37,6 @@ def _piece_rows(architecture: Architecture, place: Place) -> int:
         return max(256, _HOST_PIECE // architecture.widest)
     # A card's pieces are large, so values inside a layer count too: all of an ensemble is one.
     return max(256, _CARD_PIECE // architecture.widest_inside)
-
-
-def check_ids(architecture: Architecture, x: Array, first_row: int = 0) -> None:
-    """Refuse ids that the Embedding layers at the start of a network do not know."""
-    source: list[int | None] = list(range(architecture.n_in))
-    for part in architecture.parts:
-        if part.kind != "Embedding":
-            return
-        count, size, columns = (part.description[name] for name in ("count", "size", "columns"))
-        columns = range(part.n_in) if columns is None else columns
-        raw = [c for c in (source[column] for column in columns) if c is not None]
-        ids = dispatch.to_host(x)[:, raw]
-        wrong = np.argwhere((ids < 0) | (ids >= count) | (np.floor(ids) < ids))
-        if len(wrong):
-            row, column = wrong[0]
-            raise ValueError(
-                f"x has {ids[row, column]} in row {first_row + row}, column {raw[column]}, "
-                f"but layer {part.prefix[:-1]} (Embedding) takes whole ids from 0 to {count - 1}"
-            )
-        for column in reversed(columns):
-            source[column : column + 1] = [None] * size
-
-
-def _card_shortcut(
-    architecture: Architecture, place: Place, run: Callable[[Array], Array], example: Array
-) -> Callable[[Any], Any]:
-    """For matrices like `example`, in one piece: the full path takes longer than a small call."""
-    kind, form = type(example), (example.shape[1:], example.dtype)
-    most_rows, card = _piece_rows(architecture, place), dispatch.card_of(example)
-    library = dispatch.place_of(example)
-
-    def through_the_host(x: Array) -> Array:
-        with place.current():
-            place.fill(copy := place.xp.empty(x.shape, dtype=x.dtype), x)
-            return dispatch.to_host(run(copy))
-
-    def through_dlpack(x: Array) -> Array:
-        with place.current():
-            return library.xp.from_dlpack(run(place.put(x)))
-
-    call = run if library.is_card else through_dlpack if card else through_the_host
-
-    def shortcut(x: Any) -> Any:
-        if type(x) is not kind or (x.shape[1:], x.dtype) != form or x.shape[0] > most_rows:
-            return None
-        is_plain = dispatch.card_of(x) == card and not getattr(x, "requires_grad", False)
-        return call(x) if is_plain and x.shape[0] else None
-
-    return shortcut
 
 
 def forward(architecture: Architecture, store: Store, placement: Placement, x: Array) -> Array:
@@ -120,7 +72,7 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
             # Under "auto", the size of each host array chooses its device.
             is_settled = where is not CPU or (type(x) is np.ndarray and place is placement.place)
             if place.is_card and is_settled and x.dtype == dtype and not embeds:
-                store.shortcut = _card_shortcut(architecture, place, run, given)
+                card_shortcuts.install(store, place, run, given, _piece_rows(architecture, place))
 
     def checked(piece: slice) -> Array:
         part = converted(x[piece, :], place, dtype)
@@ -131,15 +83,14 @@ def forward(architecture: Architecture, store: Store, placement: Placement, x: A
     parts = list(pieces(rows, architecture, place, most))
     if len(parts) == 1:
         return run(checked(parts[0]))
-    if is_native:
-        result = results.empty((rows, architecture.n_out), dtype)
-        for piece in parts:
-            ready.fill(result[piece, :], checked(piece))
-        return result
     with where.current():
-        result = where.xp.empty((rows, architecture.n_out), dtype=dtype)
+        empty = results.empty if where is CPU else where.xp.empty
+        result = empty((rows, architecture.n_out), dtype=dtype)
         for piece in parts:
-            result[piece, :] = where.put(run(checked(piece)))
+            if is_native:
+                ready.fill(result[piece, :], checked(piece))
+            else:
+                result[piece, :] = where.put(run(checked(piece)))
     return result
 
 

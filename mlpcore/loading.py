@@ -20,8 +20,8 @@ from mlpcore.layers import (
     Residual,
     checked_layers,
 )
-from mlpcore.names import choose
-from mlpcore.network import MLP, Sequential, dtype_name
+from mlpcore.names import choose, dtype_name
+from mlpcore.network import MLP, Sequential
 from mlpcore.placement import Placement
 from mlpcore.randomness import generator
 from mlpcore.store import HostArrays, grouped, weights_by_layer

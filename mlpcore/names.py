@@ -17,6 +17,13 @@ def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
     raise ValueError(f"unknown {kind} {name!r}.{hint} The choices are: {', '.join(choices)}")
 
 
+def dtype_name(dtype: object) -> str:
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
+    return choose(
+        "dtype", "float64" if dtype is float else name, {n: n for n in ("float32", "float64")}
+    )
+
+
 def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

@@ -1,7 +1,7 @@
 """A network's forward pass as machine code, with its packed weights."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,7 @@ from mlpcore.backends.cpu import bfloat16, few_rows, host, results
 from mlpcore.backends.cpu.program import Program
 from mlpcore.backends.dispatch import Array
 from mlpcore.backends.locks import cached_property
-from mlpcore.store import Store
-
-Shortcut = Callable[[Any], Any]
+from mlpcore.store import Shortcut, Store
 
 
 class _Programs:

@@ -32,7 +32,7 @@ from mlpcore.layers import (
     RMSNorm,
     checked_layers,
 )
-from mlpcore.names import choose, whole_number
+from mlpcore.names import choose, dtype_name, whole_number
 from mlpcore.placement import Placement
 from mlpcore.randomness import settle_seed, step_key, subkey
 from mlpcore.store import HostArrays, Store, weights_by_layer
@@ -43,13 +43,6 @@ from mlpcore.training.model import Model
 from mlpcore.training.supervised import Supervised
 
 _LARGEST_COPY = 1 << 18
-
-
-def dtype_name(dtype: Any) -> str:
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
-    return choose(
-        "dtype", "float64" if dtype is float else name, {n: n for n in ("float32", "float64")}
-    )
 
 
 class Sequential(Trainable):

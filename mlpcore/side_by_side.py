@@ -10,7 +10,7 @@ from mlpcore.backends.dispatch import Array, Namespace
 from mlpcore.backends.graph.nodes import substitute
 from mlpcore.backends.graph.recorded import Recorded
 from mlpcore.backends.locks import ForkSafeLock
-from mlpcore.inference import check_ids
+from mlpcore.ids import check_ids
 from mlpcore.inputs import as_rows, real_array
 from mlpcore.layers import Layer, Weights
 from mlpcore.network import Sequential

@@ -11,6 +11,7 @@ from mlpcore.backends.dispatch import CPU, Array, Place, to_host
 from mlpcore.backends.locks import ForkSafeLock
 
 T = TypeVar("T")
+Shortcut = Callable[[Any], Any]
 HostArrays = dict[str, NDArray[Any]]
 # With averaging, the weight that is trained is part of the state, and the model shows its average.
 TRAINED, AVERAGED = "trained", "averaged"
@@ -78,9 +79,9 @@ class Store:
         self.version = 0
         self.home = Residence(place, _placed(place, weights))
         self._mirrors: dict[str, Residence] = {}
-        self.shortcut: Callable[[Any], Any] = _decline
+        self.shortcut: Shortcut = _decline
         """The forward pass for plain input. It gives None when the full path is needed."""
-        self.refresh: Callable[[Any], Any] = _decline
+        self.refresh: Shortcut = _decline
         """What `shortcut` becomes when the weights change where they are."""
 
     def changed(self) -> None:

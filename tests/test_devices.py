@@ -63,6 +63,13 @@ def test_calls_on_the_card_follow_the_weights_and_check_each_input(card, device)
         net.step(X, LABELS, loss="cross_entropy", optimizer=mlpcore.SGD(1.0))
 
 
+def test_calls_that_alternate_libraries_keep_both_shortcuts(card, monkeypatch):
+    net, inputs = MLP([4, 3], device="cuda", seed=0), (card.put(X), X)
+    expected = [dispatch.to_host(net(x)) for x in inputs]
+    monkeypatch.delattr(mlpcore.inference, "forward")
+    np.testing.assert_array_equal([dispatch.to_host(net(x)) for x in inputs * 2], expected * 2)
+
+
 def test_a_network_moves_and_pickles(card):
     net, twin = (MLP([4, 9, 3], device="cpu", seed=0) for _ in range(2))
     for device in ("cuda:0", "cpu", "cuda:0"):

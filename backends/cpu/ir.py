@@ -135,11 +135,6 @@ class Function:
         self.do(instruction)
         return Value("void", "")
 
-    def least(self, a: Int, b: Int) -> Int:
-        if isinstance(a, int) and isinstance(b, int):
-            return min(a, b)
-        return self.intrinsic("smin", a, b)
-
     def intrinsic(self, name: str, *args: Int) -> Value:
         type_ = typed(args[0]).type
         return self.call(type_, f"llvm.{name}.{suffix(type_)}", *args)
@@ -200,8 +195,16 @@ class Function:
     def over_up(self, a: Int, b: Int) -> Int:
         return self.over(self.add(a, self.add(b, -1)), b)
 
+    def least(self, a: Int, b: Int) -> Int:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.intrinsic("smin", a, b)
+
+    def most(self, a: Int, b: Int) -> Value:
+        return self.intrinsic("smax", a, b)
+
     def clamp(self, x: Int, low: Int, high: Int) -> Value:
-        return self.intrinsic("smax", self.intrinsic("smin", x, high), low)
+        return self.most(self.least(x, high), low)
 
     def offset(self, pointer: Value, type_: str, count: Int) -> Value:
         if count == 0:

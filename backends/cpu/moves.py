@@ -71,7 +71,7 @@ def _index(tile: Tile, pointer: Value, table: Node) -> Int:
 def write_gather(tile: Tile, node: Node) -> None:
     f, (table, index) = tile.f, node.args
     with tile.count(0, tile.rows) as row:
-        soon = f.intrinsic("smin", f.add(row, _ROWS_AHEAD), f.add(tile.rows, -1))
+        soon = f.least(f.add(row, _ROWS_AHEAD), f.add(tile.rows, -1))
         ahead = tile.anywhere(table, _index(tile, tile.address(index, soon), table))
         with tile.count(0, min(node.width * itemsize(node.dtype), 1024), LINE_BYTES) as byte:
             f.prefetch(f.offset(ahead, "i8", byte))

@@ -19,14 +19,11 @@ def write_panels(tile: Tile, node: Node) -> None:
     with tile.count(0, tile.rows, group) as row:
         vector = f.over(f.add(tile.start, row), group)
         first = f.times(f.over(vector, per_panel), per_panel)
-        in_panel = f.intrinsic("smin", f.binary("sub", blocking.vectors, first), per_panel)
+        in_panel = f.least(f.binary("sub", blocking.vectors, first), per_panel)
         base = f.add(f.times(first, steps), f.binary("sub", vector, first))
         # Past the last row, that row again: its lanes are never stored.
         last = f.add(tile.rows, -1)
-        sources = [
-            tile.address(node.args[0], f.intrinsic("smin", f.add(row, i), last))
-            for i in range(group)
-        ]
+        sources = [tile.address(node.args[0], f.least(f.add(row, i), last)) for i in range(group)]
         for column, width in tile.pieces(node.width, lanes):
             pointers = [f.offset(source, ir.SCALARS[node.dtype], column) for source in sources]
             square = [tile.load(node.dtype, pointer, tile.mask(width)) for pointer in pointers]

@@ -168,8 +168,8 @@ class Product:
         totals = f.allocate(type_, len(sums))
         with f.loop(0, steps, _RUN, carried=sums) as first:
             sums[:] = zeros
-            yield first, (stop := f.intrinsic("smin", f.add(first, _RUN), steps))
-            with f.loop(0, f.intrinsic("smin", first, 1), carried=sums):  # except in the first run
+            yield first, (stop := f.least(f.add(first, _RUN), steps))
+            with f.loop(0, f.least(first, 1), carried=sums):  # except in the first run
                 for i, part in enumerate(sums):
                     sums[i] = f.binary("fadd", f.load(type_, f.offset(totals, type_, i)), part)
             with f.when(f.compare("slt", stop, steps)):
@@ -238,7 +238,7 @@ class Product:
         if self.width <= panel or width < panel:
             return
         line = LINE_BYTES // itemsize(self.dtype)
-        share = f.times(f.intrinsic("umin", f.over(row, height), -(-panel // line) - 1), line)
+        share = f.times(f.least(f.over(row, height), -(-panel // line) - 1), line)
         following = f.add(column, panel)
         if self.form == "nt":
             ahead = f.add(f.times(share, self.terms), f.times(step, line))

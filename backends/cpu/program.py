@@ -2,9 +2,7 @@
 
 import functools
 import json
-from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import astuple
 from itertools import groupby
 from typing import Any
@@ -13,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlpcore.backends import cache
+from mlpcore.backends.bounded import Spares
 from mlpcore.backends.cpu import host, jit, memory
 from mlpcore.backends.cpu.codegen import Interface, JobEntry, generate
 from mlpcore.backends.cpu.layout import Buffer
@@ -53,7 +52,7 @@ class Program:
         self.interface, self.library = source.compiled()
         self.outputs = set(graph) - in_place
         self.in_place = in_place
-        self.spare: deque[tuple[dict[Axis, int], list[Matrix]]] = deque(maxlen=2)
+        self.spare: Spares[tuple[dict[Axis, int], list[Matrix]]] = Spares(maxlen=2)
         """The memory of the last frames to end: fresh pages can cost more than a short run."""
         self.pace = functools.lru_cache(_MOST_PACES)(lambda lengths: Pace(runtime().thread_count))
         """For each tuple of row counts, which lasts from one short run to the next."""
@@ -68,12 +67,8 @@ class Program:
         return Frame(self, arrays, rows)
 
     def take_spare(self, lengths: Mapping[Axis, int]) -> list[Matrix] | None:
-        with suppress(IndexError):  # another thread took the last
-            for _ in range(len(self.spare)):
-                if (entry := self.spare.popleft())[0] == lengths:
-                    return entry[1]
-                self.spare.append(entry)
-        return None
+        found = self.spare.take(lambda entry: entry[0] == lengths)
+        return found[1] if found else None
 
     def _as_input(self, node: Node) -> Node:
         if node.op != "array":
@@ -182,13 +177,9 @@ class Frame:
         self._advance = np.array([len(sequences), *moves], np.int64)
         self._first_words = self.words.copy()
         self._advance_at = address(self._advance) if sequences else None
-        self._whole = self._executing(program.whole, self._advance_at)
-        self._setup = self._executing(program.setup, None)
+        self._whole = _executing(program.whole, self.words, self._advance_at)
+        self._setup = _executing(program.setup, self.words)
         self._pace = program.pace(tuple(self._lengths.values())) if program.in_place else None
-
-    def _executing(self, plan: NDArray[np.int64], advance: int | None) -> Callable[[int, int], int]:
-        bound = runtime().pool, address(plan), address(self.words), advance
-        return functools.partial(runtime().execute, *bound)
 
     def __del__(self) -> None:
         if self._inner and sum(array.nbytes for array in self._inner) <= _MOST_SPARE_BYTES:
@@ -267,8 +258,7 @@ class Frame:
                 matrix = matrices[str(buffer.name)]
                 words[slot] = address(self._checked(buffer, matrix, buffer.shape(rows)))
                 words[program.axis_slots[buffer.rows]] = rows
-        bound = runtime().pool, address(program.main), address(words), None
-        _enough_memory(runtime().execute(*bound, 1, MOST_THREADS))
+        _enough_memory(_executing(program.main, words)(1, MOST_THREADS))
 
     def _builtin(self, dtype: str, fields: dict[str, int]) -> Callable[[Any], Any]:
         """With working buffers of its own. What setup made is shared."""
@@ -286,6 +276,14 @@ class Frame:
     def rows_in_a_second(self) -> int:
         """Roughly; a longer native call would keep Ctrl-C waiting."""
         return min(MOST_ROWS, max(1024, _LONG_WORK // self._row_cost()))
+
+
+def _executing(
+    plan: Matrix, words: Matrix, advance: int | None = None
+) -> Callable[[int, int], int]:
+    """It takes steps and threads. The caller keeps the arrays alive."""
+    bound = runtime().pool, address(plan), address(words), advance
+    return functools.partial(runtime().execute, *bound)
 
 
 def _one_for_each_caller(make: Callable[[], Callable[[Any], Any]]) -> Callable[[Any], Any]:

@@ -5,16 +5,16 @@ narrow network takes to fill them.
 """
 
 import weakref
-from collections import deque
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mlpcore.backends.bounded import Spares
+
 LEAST_BYTES, MOST_BYTES = 30 << 20, 128 << 20
 # Two, since a loop holds its last result while it asks for the next.
-_blocks: deque[tuple[NDArray[np.uint8], weakref.ref[Any]]] = deque(maxlen=2)
+_blocks = Spares[tuple[NDArray[np.uint8], weakref.ref[Any]]](maxlen=2)
 
 
 def empty(shape: tuple[int, int], dtype: str) -> NDArray[Any]:
@@ -29,11 +29,6 @@ def empty(shape: tuple[int, int], dtype: str) -> NDArray[Any]:
 
 
 def _dropped(size: int) -> NDArray[np.uint8]:
-    """Or a new block. Whichever thread pops one has it to itself."""
-    with suppress(IndexError):
-        for _ in range(len(_blocks)):
-            block, user = entry = _blocks.popleft()
-            if user() is None and size <= len(block) <= 2 * size:
-                return block
-            _blocks.append(entry)
-    return np.empty(size, np.uint8)
+    """Or a new block."""
+    found = _blocks.take(lambda entry: entry[1]() is None and size <= len(entry[0]) <= 2 * size)
+    return found[0] if found else np.empty(size, np.uint8)

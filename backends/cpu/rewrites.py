@@ -17,7 +17,7 @@ def pack_right_operands(graph: Graph, weights_change: bool) -> Graph:
     `unpacked`. The attribute of "panels" then has the axes of the batches.
     """
     batches: dict[Node, dict[Rows, None]] = defaultdict(dict)
-    for n in graph.nodes():
+    for n in graph.nodes() if weights_change else ():
         if n.op == "matmul" and n.attr == "nt" and isinstance(n.rows, Rows):
             b = n.args[1]
             if min(b.width, n.width) >= _LEAST_UNPACKED and b.op != "paired":
@@ -27,7 +27,7 @@ def pack_right_operands(graph: Graph, weights_change: bool) -> Graph:
         if n.op != "matmul" or n.attr != "nt":
             return n
         a, b = n.args
-        has_choice = weights_change and isinstance(n.rows, Rows) and b in batches
+        has_choice = isinstance(n.rows, Rows) and b in batches
         packed = node("panels", (b,), b.shape, b.dtype, tuple(batches[b]) if has_choice else None)
         return node(n.op, (a, packed, b) if has_choice else (a, packed), n.shape, n.dtype, n.attr)
 

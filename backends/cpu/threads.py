@@ -93,12 +93,12 @@ def define_pool(module: Module, target: Target) -> None:
     module.define(_execute(Function(module, "i64")), "execute")
 
 
-def _first_row(f: Function, tile: Int, tiles: Int, rows: Int, grain: Int, grains: Int) -> Value:
+def _first_row(f: Function, tile: Int, tiles: Int, rows: Int, grain: Int, grains: Int) -> Int:
     """Where a tile starts, when whole grains are shared evenly among the tiles."""
     # At a tie the later tiles take the odd grain, since the last one may be short.
     half = f.over(f.add(tiles, f.select(f.compare("sgt", grains, 1), -1, 0)), 2)
     nearest_grain = f.over(f.add(f.times(grains, tile), half), tiles)
-    return f.intrinsic("smin", f.times(nearest_grain, grain), rows)
+    return f.least(f.times(nearest_grain, grain), rows)
 
 
 def _run_task(f: Function) -> Function:
@@ -109,7 +109,7 @@ def _run_task(f: Function) -> Function:
     with f.loop(0, word(f, stage, 0), carried=remaining) as index:
         job = _job(f, stage, index)
         rows, fixed = word(f, frame, job["rows_slot"]), f.compare("eq", job["tile_rows"], 0)
-        each = f.over_up(rows, f.times(f.intrinsic("smax", job["tile_rows"], 1), team))
+        each = f.over_up(rows, f.times(f.most(job["tile_rows"], 1), team))
         tiles = f.select(fixed, fixed_tiles(f, rows), f.times(each, team))
         grain = f.select(f.compare("eq", each, 1), job["fine_grain"], job["grain"])
         grains = f.over_up(rows, grain)
@@ -208,7 +208,7 @@ def _run_stage(f: Function, target: Target) -> Function:
         for_batch = f.times(job["batch_cost"], word(f, frame, job["batch_slot"]))
         work = f.times(rows, f.add(job["cost"], for_batch))
         pieces = f.over_up(rows, job["fine_grain"])
-        totals[:] = f.binary("add", totals[0], work), f.intrinsic("smax", totals[1], pieces)
+        totals[:] = f.binary("add", totals[0], work), f.most(totals[1], pieces)
     most = f.least(f.least(_slot(f, pool, 0)["threads"], allowed), totals[1])
     wanted = f.clamp(f.over(totals[0], _WORK_PER_THREAD), 1, most)
     team = f.call("i64", "gather_team", pool, wanted, scratch_bytes, declare=False)

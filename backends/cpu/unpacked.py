@@ -21,7 +21,7 @@ def is_repaid(tile: Tile, panels: Node) -> Value:
     lanes = Blocking.of(panels.width, panels.dtype, tile.layout.target).lanes
     longest: Int = 0
     for axis in panels.attr:
-        longest = tile.f.intrinsic("smax", longest, tile.length(axis))
+        longest = tile.f.most(longest, tile.length(axis))
     return tile.f.compare("sgt", longest, _ROWS_PER_VECTOR * panels.width // lanes)
 
 

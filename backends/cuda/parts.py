@@ -13,6 +13,7 @@ from mlpcore.backends.cuda.tiling import SIDE, SMALLEST_SIDE, WIDEST_ROW, Tiling
 from mlpcore.backends.graph import primitives as prim
 from mlpcore.backends.graph.nodes import Axis, Node, node
 from mlpcore.backends.graph.schedule import COSTLY, FOLDS, Job, Kernel
+from mlpcore.backends.locks import cached_property
 
 # Compile time grows faster than a kernel's length, and so does the risk that registers spill.
 _LONGEST = 12_000
@@ -77,7 +78,7 @@ class Part:
     def products(self) -> list[Node]:
         return _on_tensor_cores(self.kernels, self.scale)
 
-    @property
+    @cached_property
     def fetches_weights_first(self) -> bool:
         """A low tile's time is that of its trips to memory, so they start together if they fit."""
         heads = (k.head for k in self.kernels if k.head and k.head.op == "matmul")

@@ -66,7 +66,7 @@ class _Product:
     def along(
         self, inner: Axis, a: Operand, b: Operand, bounds: tuple[str, str] | None = None
     ) -> str:
-        """The whole of the inner axis, or what lies between two multiples of `SIDE`."""
+        """The whole of the inner axis, or what lies between two multiples of the tile's depth."""
         tile, size = self.tile, self.tile.part.tiling.depth
         if isinstance(inner, int):
             size = min(size, max(SMALLEST_SIDE, span(inner)))

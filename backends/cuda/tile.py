@@ -59,10 +59,12 @@ class Tile:
                 self._columns[width] = self.positions(start, self.span(width), 1, width)
         return self._columns[width]
 
+    def _reaches_padding(self, n: Node, column: Index) -> bool:
+        return column.end == n.width != self.source.memory.pitch(n)
+
     def _address(self, n: Node, row: Index, column: Index) -> tuple[str, str]:
-        pitch, inside = self.source.memory.pitch(n), column.inside
-        if column.end == n.width != pitch:
-            inside = f"({column.at} < {pitch})"
+        pitch = self.source.memory.pitch(n)
+        inside = f"({column.at} < {pitch})" if self._reaches_padding(n, column) else column.inside
         address = f"{self.source.pointer(n)} + {row.at}.to(tl.int64) * {pitch} + {column.at}"
         return address, " & ".join(filter(None, (row.inside, inside)))
 
@@ -81,7 +83,7 @@ class Tile:
         else:
             column = self.column(n.width)
         address, mask = self._address(n, row, column)
-        if column.end == n.width != self.source.memory.pitch(n):
+        if self._reaches_padding(n, column):
             value = f"tl.where({column.inside}, {value}, {filled(0, n.dtype)})"
         value = f"{value}.to(tl.uint8)" if n.dtype == "bool" else value
         self.source.line(f"tl.store({address}, {value}, {mask or None})")

@@ -10,8 +10,7 @@ from mlpcore.approximation.result import Approximation
 from mlpcore.approximation.rounds import Budget, Rounds
 from mlpcore.approximation.target import Target
 from mlpcore.formulas import activations
-from mlpcore.names import choose, positive_number, whole_number
-from mlpcore.network import dtype_name
+from mlpcore.names import choose, dtype_name, positive_number, whole_number
 from mlpcore.randomness import settle_seed
 
 # Units are added one by one, so each must stand alone; and it must bend.

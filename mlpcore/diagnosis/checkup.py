@@ -8,7 +8,7 @@ from mlpcore.backends.dispatch import CPU
 from mlpcore.diagnosis.faults import Examination
 from mlpcore.diagnosis.report import Diagnosis
 from mlpcore.diagnosis.trace import trace
-from mlpcore.inference import check_ids
+from mlpcore.ids import check_ids
 from mlpcore.inputs import converted
 from mlpcore.network import Sequential
 

@@ -148,10 +148,6 @@ class Dataset:
         return placeholder(entry.name, shape[: entry.ndim], entry.dtype)
 
     @property
-    def on_card(self) -> bool:
-        return not all(isinstance(each.values, np.ndarray) for each in self.columns)
-
-    @property
     def totals(self) -> dict[Rows, int]:
         """The rows of all ranks."""
         return self.lengths | {axis: sum(each.lengths) for axis, each in self.shards.items()}

@@ -9,7 +9,7 @@ from mlpcore.architecture import ROWS, Architecture
 from mlpcore.backends.dispatch import Array, Namespace, to_host
 from mlpcore.backends.graph.recorded import Recorded
 from mlpcore.formulas import losses
-from mlpcore.inference import check_ids
+from mlpcore.ids import check_ids
 from mlpcore.inputs import as_rows
 from mlpcore.names import choose
 from mlpcore.store import Store
