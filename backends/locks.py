@@ -3,9 +3,9 @@
 import _thread
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ class ForkSafeLock(_thread.RLock):  # type: ignore[misc]
     """Entered and left in C: in a method of ours, Ctrl-C could leave it held."""
 
     def __init__(self) -> None:
-        _locks.add(self)
+        _locks.add(weakref.ref(self, _locks.discard))  # a WeakSet's callback could lose a Ctrl-C
 
     def renew(self) -> None:
         """Free it, unless the thread that forked holds it and will release it."""
@@ -42,11 +42,12 @@ class cached_property(Generic[T]):
 
 def _renew_all() -> None:
     fork_waits._at_fork_reinit()  # type: ignore[attr-defined]
-    for lock in _locks:
-        lock.renew()
+    for reference in _locks.copy():
+        if lock := reference():
+            lock.renew()
 
 
-_locks: WeakSet[ForkSafeLock] = WeakSet()
+_locks: set[weakref.ref[ForkSafeLock]] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=fork_waits.acquire, after_in_parent=fork_waits.release, after_in_child=_renew_all

@@ -11,7 +11,8 @@ from mlpcore.backends.locks import fork_waits
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
-_unused: list[ExitStack] = []
+_loaded: dict["weakref.ref[Library]", ExitStack] = {}
+_unused: list["weakref.ref[Library]"] = []
 
 
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -41,11 +42,10 @@ class Library:
     """
 
     def __init__(self, code: bytes, target: Target, names: list[str]) -> None:
-        parts = ExitStack()
-        weakref.finalize(self, _unused.append, parts).atexit = False
+        parts = _loaded[weakref.ref(self, _unused.append)] = ExitStack()
         with fork_waits:
             while _unused:
-                _unused.pop().close()
+                _loaded.pop(_unused.pop()).close()
             context = parts.enter_context(llvm.create_context())
             empty = parts.enter_context(llvm.parse_assembly("", context))
             engine = parts.enter_context(llvm.create_mcjit_compiler(empty, _machine(target)))

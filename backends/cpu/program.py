@@ -2,6 +2,7 @@
 
 import functools
 import json
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import astuple
 from itertools import groupby
@@ -52,7 +53,7 @@ class Program:
         self.interface, self.library = source.compiled()
         self.outputs = set(graph) - in_place
         self.in_place = in_place
-        self.spare: Spares[tuple[dict[Axis, int], list[Matrix]]] = Spares(maxlen=2)
+        self.spare: Spares[_Memory] = Spares(maxlen=2)
         """The memory of the last frames to end: fresh pages can cost more than a short run."""
         self.pace = functools.lru_cache(_MOST_PACES)(lambda lengths: Pace(runtime().thread_count))
         """For each tuple of row counts, which lasts from one short run to the next."""
@@ -67,8 +68,8 @@ class Program:
         return Frame(self, arrays, rows)
 
     def take_spare(self, lengths: Mapping[Axis, int]) -> list[Matrix] | None:
-        found = self.spare.take(lambda entry: entry[0] == lengths)
-        return found[1] if found else None
+        found = self.spare.take(lambda spare: spare.lengths == lengths)
+        return found.matrices if found else None
 
     def _as_input(self, node: Node) -> Node:
         if node.op != "array":
@@ -143,13 +144,18 @@ def _compile(source: _Source) -> tuple[Interface, jit.Library]:
     return interface, jit.Library(code, source.target, [f"job{i}" for i in range(len(jobs))])
 
 
+class _Memory(weakref.ref["Frame"]):
+    """A frame's own matrices, passed on by a callback in C. A `__del__` could lose a Ctrl-C."""
+
+    lengths: dict[Axis, int]
+    matrices: list[Matrix]
+
+
 class Frame:
     """A program bound to its arrays. No address reaches generated code without passing here.
 
     Outputs that are not given are allocated. A frame serves one thread at a time.
     """
-
-    _inner: list[Matrix] | None = None
 
     def __init__(
         self, program: Program, arrays: Mapping[str, Matrix], rows: Mapping[Rows, int]
@@ -163,8 +169,11 @@ class Frame:
             if buffer.name in program.outputs and buffer.name not in self.arrays:
                 self.arrays[str(buffer.name)] = np.empty(self._shape(buffer), buffer.dtype)
         unnamed = [buffer for buffer in buffers if not buffer.name]
-        self._inner = program.take_spare(self._lengths) or self._zeroed(unnamed)
-        spare = iter(self._inner)
+        inner = program.take_spare(self._lengths) or self._zeroed(unnamed)
+        is_kept = 0 < sum(array.nbytes for array in inner) <= _MOST_SPARE_BYTES
+        self._memory = _Memory(self, program.spare.append if is_kept else None)
+        self._memory.lengths, self._memory.matrices = self._lengths, inner
+        spare = iter(inner)
         held = [
             self._checked(b, self.arrays[b.name], self._shape(b)) if b.name else next(spare)
             for b in buffers
@@ -180,10 +189,6 @@ class Frame:
         self._whole = _executing(program.whole, self.words, self._advance_at)
         self._setup = _executing(program.setup, self.words)
         self._pace = program.pace(tuple(self._lengths.values())) if program.in_place else None
-
-    def __del__(self) -> None:
-        if self._inner and sum(array.nbytes for array in self._inner) <= _MOST_SPARE_BYTES:
-            self.program.spare.append((self._lengths, self._inner))
 
     def _shape(self, buffer: Buffer) -> tuple[int, int]:
         return buffer.shape(self._lengths[buffer.rows])

@@ -1,7 +1,9 @@
 """Ctrl-C is heard between native calls, so each of them must be short."""
 
+import gc
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -102,3 +104,24 @@ def test_ctrl_c_just_before_a_run_moves_no_schedule_past_steps_not_taken(monkeyp
     signal.signal(signal.SIGINT, usual)
     epoch(), calm_epoch(), calm_epoch()
     assert ours.state_dict()["0.bias"] == calm.state_dict()["0.bias"]
+
+
+def test_no_finalizer_runs_python_that_could_lose_an_interrupt():
+    """An exception in one is printed and dropped."""
+    net, x = mlpcore.MLP([5, 9, 5], seed=0), np.ones((3, 5), np.float32)
+    weights, called = net.state_dict(), set()
+
+    def work():
+        net.load_state_dict(weights)
+        net.step(net(x), x)
+        net.fit(x, x, epochs=1)
+
+    work()
+    gc.collect()
+    sys.setprofile(lambda frame, event, argument: called.add(frame.f_code.co_qualname))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    assert "Frame.run" in called
+    assert not [name for name in called if re.search(r"__del__|finalize\.|Weak.*remove", name)]

@@ -9,6 +9,7 @@ from running import ROWS
 
 from mlpcore.backends import cache
 from mlpcore.backends.cpu.program import Program
+from mlpcore.backends.graph import namespace as xp
 from mlpcore.backends.graph.nodes import Graph
 from mlpcore.backends.graph.recorded import placeholder
 
@@ -46,3 +47,19 @@ def test_known_code_does_not_wait_for_another_threads_compilation(monkeypatch):
         assert Program(known).library is library
         go_on.set()
     assert both[0].result().library is both[1].result().library
+
+
+def test_a_frames_memory_is_passed_on_only_when_it_has_ended():
+    x = placeholder("x", (ROWS, 4), "float32")
+    program = Program(Graph(y=(x - xp.sum(x, axis=0, keepdims=True)).node))
+    unnamed = [slot for slot, buffer in enumerate(program.interface.buffers) if not buffer.name]
+
+    def bound():
+        return program.bind({"x": np.ones((3, 4), np.float32)}, {ROWS: 3})
+
+    first, second = bound(), bound()
+    addresses = set(first.words[unnamed])
+    assert addresses.isdisjoint(second.words[unnamed])
+    del first
+    assert len(program.spare) == 1
+    assert set(bound().words[unnamed]) == addresses
