@@ -57,6 +57,7 @@ class JobEntry:
 
     stage: int
     axis: Axis
+    """What its tiles divide: the rows, or in a `ColumnJob` the columns."""
     grain: int
     fine_grain: int
     tile_rows: int

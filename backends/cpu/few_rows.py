@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from mlpcore.backends.cpu.host import Target
-from mlpcore.backends.cpu.layout import ColumnJob, weight_bytes
+from mlpcore.backends.cpu.layout import ColumnJob, RowSums, weight_bytes
 from mlpcore.backends.graph.nodes import Graph, Node, Rows, ordered
 from mlpcore.backends.graph.primitives import REDUCTIONS
 from mlpcore.backends.graph.schedule import Job, Kernel, Schedule
@@ -54,14 +54,14 @@ def _cut(job: Job) -> Iterator[Job]:
 def _apart_from_row_sums(kernel: Kernel) -> list[Kernel]:
     """A reduction along a row needs every thread's columns, so it moves to a sweep."""
     sums = [n for n in kernel.stores if n.op in REDUCTIONS]
-    if not sums or not _is_shared(kernel.head):
+    if not (sums and (head := kernel.head) and _is_shared(head)):
         return [kernel]
     stores = [n for n in kernel.stores if n not in sums]
-    free = kernel.computes - {kernel.head, *stores}
+    free = kernel.computes - {head, *stores}
     needed = ordered(sums, lambda n: n not in free)
-    stores += [n for n in needed if n is kernel.head and n not in stores]
+    stores += [n for n in needed if n is head and n not in stores]
     kept = kernel.computes.intersection(ordered(stores, lambda n: n not in kernel.computes))
     return [
-        Kernel(kernel.width, kernel.head, kept, stores),
-        Kernel(kernel.width, None, free.intersection(needed), sums),
+        Kernel(kernel.width, head, kept, stores),
+        RowSums(kernel.width, None, free.intersection(needed), sums, dtype=head.dtype),
     ]

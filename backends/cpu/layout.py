@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from mlpcore.backends.cpu.claims import claims
 from mlpcore.backends.cpu.host import Target
 from mlpcore.backends.cpu.ir import Function, Int, Module
 from mlpcore.backends.graph.nodes import Axis, Node
+from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel, Schedule
 
 LINE_BYTES = 64
@@ -100,7 +101,24 @@ class Buffer:
 
 
 class ColumnJob(Job):
-    """One product on all the rows. Its tiles are strips of columns."""
+    """One product on all the rows. Its tiles are strips of columns, which count as their rows."""
+
+
+@dataclass(eq=False)
+class RowSums(Kernel):
+    """Moved out of a product. They keep the vectors of its dtype, and so their order."""
+
+    dtype: str = field(kw_only=True)
+
+
+def blocking_of(kernel: Kernel, target: Target) -> Blocking:
+    if isinstance(kernel, RowSums):
+        dtype = kernel.dtype
+    elif kernel.head:
+        dtype = kernel.head.dtype
+    else:
+        dtype = max({n.dtype for n in kernel.computes} & set(FLOATS), default="float32")
+    return Blocking.of(kernel.width, dtype, target)
 
 
 @dataclass
@@ -159,8 +177,7 @@ class Layout:
     def _tiling(self, job: Job) -> Tiling:
         if isinstance(job, ColumnJob):
             (kernel,) = job.kernels
-            assert kernel.head is not None
-            strip = STRIP_VECTORS * Blocking.of(kernel.width, kernel.head.dtype, self.target).lanes
+            strip = STRIP_VECTORS * blocking_of(kernel, self.target).lanes
             return Tiling(strip, strip, round_up(kernel.width, strip), 0, False)
         starts, row_bytes = self._share_scratch(job)
         stored = {n.op for kernel in job.kernels for n in kernel.stores}

@@ -21,7 +21,7 @@ _LARGE_WEIGHT_BYTES = 256 << 10
 
 
 def _has_large_weight(n: Node) -> bool:
-    """Whether it is a batch times a weight so large that a few rows mostly wait for it."""
+    """Whether it is a batch times a weight so large that one more pass over it is slow."""
     if n.op != "matmul" or n.attr != "nt" or not isinstance(n.rows, Rows):
         return False
     return n.width >= 128 and weight_bytes(n) >= _LARGE_WEIGHT_BYTES

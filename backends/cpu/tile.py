@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from mlpcore.backends.cpu import ir
 from mlpcore.backends.cpu.ir import Function, Int, Module, Value
-from mlpcore.backends.cpu.layout import Blocking, ColumnJob, Layout
+from mlpcore.backends.cpu.layout import ColumnJob, Layout, blocking_of
 from mlpcore.backends.graph.nodes import Axis, Node, Rows
-from mlpcore.backends.graph.primitives import FLOATS
 from mlpcore.backends.graph.schedule import GRAIN, Job, Kernel
 
 Operand = Node | Rows | tuple[Kernel, Node]
@@ -44,13 +43,11 @@ class Tile:
             self.start, self.rows = 0, 1
         self.operands: dict[Operand, Value] = {}
         self.share: tuple[Int, Int] | None = None
-        """In a `ColumnJob`, the bounds of the tile's columns."""
+        """In a `ColumnJob`, the bounds of the columns that come in place of the rows."""
         if isinstance(job, ColumnJob):
             self.share = self.start, self.f.add(self.start, self.rows)
             self.start, self.rows = 0, self.length(job.rows)
-        floats = {n.dtype for n in kernel.computes} & set(FLOATS)
-        dtype = kernel.head.dtype if kernel.head else max(floats, default="float32")
-        self.blocking = Blocking.of(kernel.width, dtype, layout.target)
+        self.blocking = blocking_of(kernel, layout.target)
         self.lanes = self.blocking.lanes
 
     def operand(self, key: Operand) -> Value:

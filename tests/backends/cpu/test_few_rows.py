@@ -49,6 +49,25 @@ def test_training_has_the_bits_that_it_has_by_rows(strips, monkeypatch, vector_b
     assert len(strips) == 1
 
 
+def centred_in_float32(xp, z):
+    mean = xp.mean(xp.astype(z, xp.float32), axis=1, keepdims=True)
+    return z - xp.astype(mean, z.dtype)
+
+
+def scaled_by_sums_of_two_dtypes(xp, z):
+    wide = xp.sum(xp.astype(z, xp.float64) ** 2, axis=1, keepdims=True)
+    return z * xp.astype(wide, z.dtype) / xp.sum(xp.abs(z), axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("activation", "dtype"),
+    [(centred_in_float32, "float64"), (scaled_by_sums_of_two_dtypes, "float32")],
+)
+def test_a_row_sum_beside_another_dtype_has_its_bits_in_any_batch(strips, activation, dtype):
+    net = MLP([300, 270, 3], activation, dtype=dtype, seed=0)
+    np.testing.assert_array_equal(net(X[: few_rows.MOST_ROWS]), net(X)[: few_rows.MOST_ROWS])
+
+
 def test_an_epochs_last_rows_compile_nothing_more(strips):
     net = MLP([300, 140, 2], seed=0)
     net.fit(X, X[:, :2], epochs=1, batch_size=len(X) - 5)
