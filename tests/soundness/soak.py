@@ -30,7 +30,7 @@ from mlpcore.backends import cache
 from mlpcore.backends.cpu import host, jit, program
 
 CACHE_BYTES = 1 << 20
-THREADS = ["call", "call", "make", "compile", "train", "fork"]
+THREADS = ["call", "call", "wide", "make", "compile", "train", "fork"]
 PATIENCE = 300
 MOST_GROWTH = 16 << 20
 # Shapes come from so many that most need code which is no longer in memory.
@@ -59,14 +59,35 @@ def check_call(rng, layers, net, most=300):
     assert_matches(net(x), forward(layers, net.state_dict(), x))
 
 
+def check_training(rng, layers, net, most=2000, rate=0.01):
+    twin = mlpcore.Sequential(layers, device="cpu", compile=False, seed=0)
+    twin.load_state_dict(net.state_dict())
+    for _ in range(3):
+        x = draw(rng, net, most)
+        y = rng.standard_normal((len(x), net.n_out))
+        for each in (net, twin):
+            each.step(x, y, loss="mse", optimizer=mlpcore.SGD(rate, momentum=0.9))
+            each.fit(x, y, "mse", mlpcore.SGD(rate), 1, 1 + len(x) // 3, shuffle=False)
+        check_call(rng, layers, net)
+    for key, weight in twin.state_dict().items():
+        np.testing.assert_allclose(net.state_dict()[key], weight, atol=1e-4)
+
+
 class Activities:
     """Each public method is what one thread repeats."""
 
     def __init__(self):
         self._shared = network(1, 0)
+        layers = [mlpcore.Linear(300, 700), mlpcore.LayerNorm(700, 0.1), mlpcore.Linear(700, 70)]
+        self._wide = layers, mlpcore.Sequential(layers, seed=0, device="cpu")
 
     def call(self, rng):
         check_call(rng, *self._shared, most=5000)
+
+    def wide(self, rng):
+        """On a few rows, threads share its columns."""
+        check_call(rng, *self._wide, most=100)
+        check_training(rng, self._wide[0], self._wide[1].copy(), most=100, rate=1e-3)
 
     def make(self, rng):
         check_call(rng, *network(rng.integers(8), rng.integers(1 << 30)))
@@ -75,24 +96,13 @@ class Activities:
         check_call(rng, *network(rng.integers(_SHAPES), 0))
 
     def train(self, rng):
-        layers, net = network(rng.integers(2), rng.integers(1 << 30))
-        twin = mlpcore.Sequential(layers, device="cpu", compile=False, seed=0)
-        twin.load_state_dict(net.state_dict())
-        for _ in range(3):
-            x = draw(rng, net, 2000)
-            y = rng.standard_normal((len(x), net.n_out))
-            for each in (net, twin):
-                each.step(x, y, loss="mse", optimizer=mlpcore.SGD(0.01, momentum=0.9))
-                each.fit(x, y, "mse", mlpcore.SGD(0.01), 1, 1 + len(x) // 3, shuffle=False)
-            check_call(rng, layers, net)
-        for key, weight in twin.state_dict().items():
-            np.testing.assert_allclose(net.state_dict()[key], weight, atol=1e-4)
+        check_training(rng, *network(rng.integers(2), rng.integers(1 << 30)))
 
     def fork(self, rng):
         if not (child := os.fork()):
             faulthandler.register(signal.SIGALRM, chain=True)
             signal.alarm(PATIENCE)
-            end_with(lambda: [do(rng) for do in (self.call, self.compile, self.train)])
+            end_with(lambda: [do(rng) for do in (self.call, self.wide, self.compile, self.train)])
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status == 0, f"a forked child ended with {status}"
         rng.random()  # or the next child would do the same
